@@ -1,0 +1,79 @@
+package route
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"hash/fnv"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// JavaHash routes as RocketMQ's Java SelectMessageQueueByHash does for a String
+// argument. The key is read as UTF-8, and each invalid byte counts as U+FFFD, so
+// binary keys spread better under another selector.
+func JavaHash(key []byte, queues int) (int, error) {
+	var hash int32
+	for len(key) > 0 {
+		char, size := utf8.DecodeRune(key)
+		key = key[size:]
+		if utf16.RuneLen(char) == 2 {
+			var lead rune
+			lead, char = utf16.EncodeRune(char)
+			hash = 31*hash + lead
+		}
+		hash = 31*hash + char
+	}
+	return remainder(magnitude(hash), queues)
+}
+
+// Murmur2 routes as Kafka's Java producer and franz-go do by default, and as
+// kafka-go's Murmur2Balancer and librdkafka's "murmur2" partitioner do.
+func Murmur2(key []byte, queues int) (int, error) {
+	const (
+		kafkaSeed  = 0x9747b28c
+		multiplier = 0x5bd1e995
+	)
+	hash := kafkaSeed ^ uint32(len(key))
+	for ; len(key) >= 4; key = key[4:] {
+		word := binary.LittleEndian.Uint32(key) * multiplier
+		hash = hash*multiplier ^ (word^word>>24)*multiplier
+	}
+	if len(key) > 0 {
+		for i, char := range key {
+			hash ^= uint32(char) << (8 * i)
+		}
+		hash *= multiplier
+	}
+	hash = (hash ^ hash>>13) * multiplier
+	return remainder((hash^hash>>15)&^(1<<31), queues)
+}
+
+// KafkaGoFNV routes as kafka-go's Hash balancer does: FNV-1a, read as a signed
+// number.
+func KafkaGoFNV(key []byte, queues int) (int, error) {
+	return remainder(magnitude(int32(fnv1a(key))), queues)
+}
+
+// RocketMQGoFNV routes as rocketmq-client-go's hash selector does on a 64-bit
+// machine: FNV-1a, read as an unsigned number. That client scatters messages
+// with an empty key at random; here the empty key has a queue like any other.
+func RocketMQGoFNV(key []byte, queues int) (int, error) {
+	return remainder(fnv1a(key), queues)
+}
+
+// CRC32 routes as librdkafka's "consistent" partitioner and kafka-go's
+// CRC32Balancer do. For a key that is not empty, that is librdkafka's default.
+func CRC32(key []byte, queues int) (int, error) {
+	return remainder(crc32.ChecksumIEEE(key), queues)
+}
+
+func fnv1a(key []byte) uint32 {
+	hash := fnv.New32a()
+	_, _ = hash.Write(key) // a hash.Hash never fails
+	return hash.Sum32()
+}
+
+// magnitude is the absolute value, in a type that has room for that of MinInt32.
+func magnitude(hash int32) uint32 {
+	return uint32(max(int64(hash), -int64(hash)))
+}
