@@ -1,0 +1,258 @@
+package dedup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/bits"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/evenkeel/evenkeel/internal/flap"
+	"github.com/evenkeel/evenkeel/internal/retry"
+)
+
+// tidyEvery is how often a queue that holds spare memory looks at whether to release it.
+const tidyEvery = 10 * time.Second
+
+// run is the state of one call of Run. The queue's lock guards it.
+type run struct {
+	wake     sync.Cond
+	alarm    *time.Timer   // wakes one worker
+	alarmAt  time.Duration // flap.Never unless alarm is set
+	tidy     *time.Timer   // nil unless set
+	tidyings int           // a ref from before a tidying is stale
+}
+
+func (r *run) wakeOne() {
+	if r != nil {
+		r.wake.Signal()
+	}
+}
+
+// streak is a key's failures in a row.
+type streak struct {
+	failures uint
+	backoff  *retry.Backoff
+}
+
+// delivery is what a worker holds while the lock is released.
+type delivery[K comparable, V any] struct {
+	key      K
+	value    V
+	entry    ref
+	tidyings int
+}
+
+// Run calls handle for each due key, on Config.Workers goroutines. An error or a panic is logged and retried; to give up
+// on a value, return nil.
+//
+// Run returns nil once the queue is closed and everything is delivered. If ctx ends first, it returns ctx.Err() and what
+// is undelivered stays in the queue for another Run. Either way, no handler is running when it returns.
+// Only one Run may be under way at a time.
+func (q *Queue[K, V]) Run(ctx context.Context, handle func(context.Context, K, V) error) error {
+	if handle == nil {
+		return errors.New("dedup: the handler is nil")
+	}
+	r, err := q.start()
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		r.wake.Broadcast()
+	})()
+	var workers sync.WaitGroup
+	for range q.cfg.Workers {
+		workers.Go(func() { q.work(ctx, handle) })
+	}
+	workers.Wait()
+	if q.stop() {
+		return nil
+	}
+	return ctx.Err()
+}
+
+func (q *Queue[K, V]) start() (*run, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.run != nil {
+		return nil, errors.New("dedup: Run is already under way; set Config.Workers to handle keys in parallel")
+	}
+	r := &run{wake: sync.Cond{L: &q.mu}, alarmAt: flap.Never}
+	r.alarm = time.AfterFunc(flap.Longest, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		r.alarmAt = flap.Never
+		r.wake.Signal()
+	})
+	r.alarm.Stop()
+	q.run = r
+	q.planTidy()
+	return r, nil
+}
+
+func (q *Queue[K, V]) stop() (finished bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.run.alarm.Stop()
+	if q.run.tidy != nil {
+		q.run.tidy.Stop()
+	}
+	q.run = nil
+	return q.finished()
+}
+
+func (q *Queue[K, V]) finished() bool { return q.closed && len(q.keys.index) == 0 }
+
+// work ends one delivery and starts the next under a single hold of the lock.
+func (q *Queue[K, V]) work(ctx context.Context, handle func(context.Context, K, V) error) {
+	var d delivery[K, V]
+	q.mu.Lock()
+	for q.next(ctx, &d) {
+		q.mu.Unlock()
+		err := call(ctx, handle, &d)
+		q.mu.Lock()
+		switch {
+		case err == nil:
+			q.succeed(&d)
+		case ctx.Err() != nil: // not the key's fault, so no back-off
+			if r, alone := q.giveBack(&d); alone {
+				q.keys.restore(r)
+			}
+		default:
+			q.fail(ctx, &d, err)
+		}
+		d = delivery[K, V]{} // a sleeping worker must not keep a value alive
+	}
+	q.run.wake.Broadcast()
+	q.mu.Unlock()
+}
+
+func call[K comparable, V any](ctx context.Context, handle func(context.Context, K, V) error, d *delivery[K, V]) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("handler panicked: %v\n%s", p, debug.Stack())
+		}
+	}()
+	return handle(ctx, d.key, d.value)
+}
+
+// next waits for a due key and fills in d. It reports false when the worker should stop.
+func (q *Queue[K, V]) next(ctx context.Context, d *delivery[K, V]) bool {
+	for ctx.Err() == nil && !q.finished() {
+		var now time.Duration
+		if q.keys.timed() {
+			now = q.now()
+		}
+		r, again := q.keys.take(now)
+		if r == 0 {
+			if again < q.run.alarmAt {
+				q.run.alarmAt = again
+				q.run.alarm.Reset(again - q.now())
+			}
+			q.run.wake.Wait()
+			continue
+		}
+		e := q.keys.at(r)
+		*d = delivery[K, V]{key: e.key, value: e.value, entry: r, tidyings: q.run.tidyings}
+		e.value, e.pending, e.running = *new(V), false, true
+		q.stats.Pending--
+		q.stats.Running++
+		if !q.keys.empty() { // another worker must take the next key, or set the alarm for it
+			q.run.wake.Signal()
+		}
+		return true
+	}
+	return false
+}
+
+// end takes d's key from its worker.
+func (q *Queue[K, V]) end(d *delivery[K, V]) (ref, *entry[K, V]) {
+	r := d.entry
+	if d.tidyings != q.run.tidyings {
+		r = q.keys.index[d.key]
+	}
+	e := q.keys.at(r)
+	e.running = false
+	q.stats.Running--
+	if e.pending {
+		q.keys.unpark(r)
+	}
+	return r, e
+}
+
+func (q *Queue[K, V]) succeed(d *delivery[K, V]) {
+	q.stats.Delivered++
+	if q.streaks != nil {
+		if delete(q.streaks, d.key); len(q.streaks) == 0 {
+			q.streaks = nil
+		}
+	}
+	if r, e := q.end(d); !e.pending {
+		q.keys.remove(r)
+		q.admitBlocked()
+	}
+}
+
+// giveBack makes d's value pending again. If no newer value had joined the line, the caller must schedule the entry.
+func (q *Queue[K, V]) giveBack(d *delivery[K, V]) (r ref, alone bool) {
+	r, e := q.end(d)
+	if e.pending {
+		e.value = q.combine(d.value, e.value)
+		return r, false
+	}
+	e.value, e.pending = d.value, true
+	q.stats.Pending++
+	return r, true
+}
+
+// fail schedules a retry. It releases the lock while it logs.
+func (q *Queue[K, V]) fail(ctx context.Context, d *delivery[K, V], err error) {
+	q.stats.Failed++
+	s := q.streaks[d.key]
+	if s == nil {
+		if q.streaks == nil {
+			q.streaks = map[K]*streak{}
+		}
+		s = &streak{backoff: retry.New(q.cfg.RetryMin, q.cfg.RetryMax)}
+		q.streaks[d.key] = s
+	}
+	s.failures++
+	failures, pause := s.failures, s.backoff.Next()
+	if bits.OnesCount(failures) == 1 { // the 1st, 2nd, 4th and so on, so that an outage does not flood the log
+		q.mu.Unlock()
+		q.cfg.Logger.WarnContext(ctx, "dedup: delivery failed", "key", d.key, "failures", failures, "retry_in", pause, "error", err)
+		q.mu.Lock()
+	}
+	r, alone := q.giveBack(d)
+	wait := &q.keys.at(r).wait
+	wait.Due = max(wait.Due, q.now()+pause)
+	if alone {
+		q.keys.retry(r)
+	}
+}
+
+// planTidy sets the tidy timer if there is memory to watch. An idle, small queue has no timer.
+func (q *Queue[K, V]) planTidy() {
+	if q.run != nil && q.run.tidy == nil && (q.keys.large() || q.keys.policy.Remembered() > 0) {
+		q.setTidy(q.run)
+	}
+}
+
+func (q *Queue[K, V]) setTidy(r *run) {
+	r.tidy = time.AfterFunc(tidyEvery, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if q.run != r {
+			return
+		}
+		q.keys.trim()
+		q.keys.policy.Forget(q.now())
+		r.tidyings++
+		r.tidy = nil
+		q.planTidy()
+	})
+}
