@@ -1,0 +1,102 @@
+package allocate
+
+import (
+	"encoding/binary"
+	"slices"
+)
+
+// none stands in for a missing member, row or zone number.
+const none int32 = -1
+
+func fill(numbers []int32, value int32) []int32 {
+	for i := range numbers {
+		numbers[i] = value
+	}
+	return numbers
+}
+
+// upTo returns 0, 1, ... n-1.
+func upTo(n int) []int32 {
+	numbers := make([]int32, n)
+	for i := range numbers {
+		numbers[i] = int32(i)
+	}
+	return numbers
+}
+
+// numbering gives each distinct value a number, counting from 0 in order of appearance.
+type numbering[V comparable] struct {
+	values  []V
+	numbers map[V]int32
+}
+
+func (n *numbering[V]) number(v V) int32 {
+	i, known := n.numbers[v]
+	if !known {
+		if n.numbers == nil {
+			n.numbers = map[V]int32{}
+		}
+		i = int32(len(n.values))
+		n.numbers[v] = i
+		n.values = append(n.values, v)
+	}
+	return i
+}
+
+// lookup returns the number that v has been given, or none.
+func (n *numbering[V]) lookup(v V) int32 {
+	if i, known := n.numbers[v]; known {
+		return i
+	}
+	return none
+}
+
+// sorted returns the values in order, and for each number the position of its value among them.
+func (n *numbering[V]) sorted(compare func(a, b V) int) (values []V, rank []int32) {
+	order := upTo(len(n.values))
+	slices.SortFunc(order, func(a, b int32) int { return compare(n.values[a], n.values[b]) })
+	values, rank = make([]V, len(order)), make([]int32, len(order))
+	for position, i := range order {
+		values[position], rank[i] = n.values[i], int32(position)
+	}
+	return values, rank
+}
+
+// listKey turns a list of numbers into a map key.
+func listKey(numbers []int32) string {
+	key := make([]byte, 0, 4*len(numbers))
+	for _, n := range numbers {
+		key = binary.LittleEndian.AppendUint32(key, uint32(n))
+	}
+	return string(key)
+}
+
+// grouping lists, for each key, the positions that hold it, in rising order.
+type grouping struct {
+	items []int32
+	start []int32
+}
+
+// groupBy groups the positions of keys, which are below n. Positions that hold none are left out.
+func groupBy(keys []int32, n int) grouping {
+	// Counts sit two places up, so that filling the groups moves each start into its own place.
+	start := make([]int32, n+2)
+	for _, k := range keys {
+		if k != none {
+			start[k+2]++
+		}
+	}
+	for k := range n {
+		start[k+2] += start[k+1]
+	}
+	items := make([]int32, start[n+1])
+	for i, k := range keys {
+		if k != none {
+			items[start[k+1]] = int32(i)
+			start[k+1]++
+		}
+	}
+	return grouping{items, start[:n+1]}
+}
+
+func (g grouping) of(key int32) []int32 { return g.items[g.start[key]:g.start[key+1]] }

@@ -1,0 +1,272 @@
+package allocate
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/evenkeel/evenkeel/core/allocate/internal/flow"
+)
+
+// nowhere is the zone of a member without one, and of a queue that no member is near.
+const nowhere int32 = 0
+
+// placer meets the quotas of a tier with a cheapest flow. Queues that are alike flow as one lot, so the network grows
+// with the members and not with the queues. A queue has three ways to a member:
+//
+//	staying:      lot -> its previous owner
+//	in its zone:  lot -> a team's members in that zone -> member
+//	anywhere:     lot -> audience -> team -> member
+//
+// A move costs 1, and ending up outside the zone costs more than all moves together.
+type placer struct {
+	*draft
+	previous   []int32 // by row
+	memberZone []int32 // by member
+	queueZone  []int32 // by entry of draft.zones
+	remoteCost int64
+
+	// No member or team is in two tiers, so these need no clearing in between.
+	memberNode []flow.Node
+	teamNode   []flow.Node
+	zoneNodes  [][]zoneNode // by team
+
+	// Scratch space, zero between uses.
+	subscribes []bool  // by team
+	tallies    []tally // by member
+	lotIn      []*lot  // by zone
+
+	// These belong to the tier being placed.
+	net   flow.Network
+	stops []stop // by node
+	lots  []*lot
+}
+
+type zoneNode struct {
+	zone int32
+	node flow.Node
+}
+
+// stop is a node that stands for a member, or else one that passes rows on along edges.
+type stop struct {
+	member int32
+	edges  []flow.Edge
+	rows   []int32
+}
+
+// lot is the queues of one audience in one zone.
+type lot struct {
+	node  flow.Node
+	zone  int32
+	rows  []int32
+	stays []stay
+}
+
+// stay is the edge by which a member keeps queues of a lot, with the number that it held.
+type stay struct {
+	member, held int32
+	edge         flow.Edge
+}
+
+type tally struct{ held, kept, credit int32 }
+
+func newPlacer(d *draft, previous Plan) *placer {
+	p := &placer{
+		draft:      d,
+		previous:   d.ownersIn(previous),
+		remoteCost: int64(len(d.rows)) + 1,
+		memberNode: make([]flow.Node, len(d.members)),
+		teamNode:   make([]flow.Node, len(d.teams)),
+		zoneNodes:  make([][]zoneNode, len(d.teams)),
+		subscribes: make([]bool, len(d.teams)),
+		tallies:    make([]tally, len(d.members)),
+	}
+	var zones numbering[string]
+	zones.number("") // nowhere
+	p.memberZone, p.queueZone = d.numberZones(&zones)
+	p.lotIn = make([]*lot, slices.Max(p.memberZone)+1)
+	for i, zone := range p.queueZone {
+		if int(zone) >= len(p.lotIn) {
+			p.queueZone[i] = nowhere
+		}
+	}
+	return p
+}
+
+func (p *placer) place(t tier) {
+	p.net, p.lots = flow.Network{}, nil
+	p.net.Grow(4 * len(t.quotas))
+	p.stops = append(make([]stop, 0, len(t.quotas)+16), stop{member: none}, stop{member: none})
+	p.addMembers(t)
+	for _, a := range t.audiences {
+		p.addAudience(a)
+	}
+	p.net.Solve()
+	for _, l := range p.lots {
+		p.keep(l)
+	}
+	// Every edge that carries rows leads to an older node.
+	for node := len(p.stops) - 1; node >= 0; node-- {
+		p.deal(p.stops[node])
+	}
+}
+
+func (p *placer) addNode(member int32) flow.Node {
+	p.stops = append(p.stops, stop{member: member})
+	return p.net.AddNode()
+}
+
+func (p *placer) connect(from, to flow.Node, cost int64) {
+	p.stops[from].edges = append(p.stops[from].edges, p.net.AddEdge(from, to, flow.Unlimited, cost))
+}
+
+func (p *placer) addMembers(t tier) {
+	// Spares that nothing else decides go by this order: strongest claim first, starting at a member that depends on the
+	// queues, so that the zones of Nearby do not all favour the same one.
+	start := int(queueHash(p.queue(t.audiences[0].topics[0].from)) % uint64(len(t.quotas)))
+	quotas := slices.Concat(t.quotas[start:], t.quotas[:start])
+	slices.SortStableFunc(quotas, func(a, b quota) int { return cmp.Compare(b.claim, a.claim) })
+
+	spareNode, spares := p.addNode(none), t.queues()
+	for _, q := range quotas {
+		node := p.addNode(q.member)
+		p.memberNode[q.member] = node
+		p.net.AddEdge(node, flow.Sink, q.base, 0)
+		p.net.AddEdge(node, spareNode, q.most()-q.base, 0)
+		spares -= q.base
+	}
+	p.net.AddEdge(spareNode, flow.Sink, spares, 0)
+
+	for _, tm := range t.teams {
+		p.teamNode[tm] = p.addNode(none)
+	}
+	type teamInZone struct{ team, zone int32 }
+	nodes := map[teamInZone]flow.Node{}
+	for _, q := range quotas {
+		key := teamInZone{p.teamOf[q.member], p.memberZone[q.member]}
+		p.connect(p.teamNode[key.team], p.memberNode[q.member], 0)
+		if key.zone == nowhere {
+			continue
+		}
+		node, known := nodes[key]
+		if !known {
+			node = p.addNode(none)
+			nodes[key] = node
+			p.zoneNodes[key.team] = append(p.zoneNodes[key.team], zoneNode{key.zone, node})
+		}
+		p.connect(node, p.memberNode[q.member], 0)
+	}
+}
+
+func (p *placer) addAudience(a audience) {
+	anywhere := p.addNode(none)
+	lots := p.addLots(a)
+	for _, tm := range a.teams {
+		p.subscribes[tm] = true
+		p.connect(anywhere, p.teamNode[tm], 0)
+		for _, in := range p.zoneNodes[tm] {
+			if l := p.lotIn[in.zone]; l != nil {
+				p.connect(l.node, in.node, 1)
+			}
+		}
+	}
+	for _, l := range lots {
+		p.net.AddEdge(flow.Source, l.node, len(l.rows), 0)
+		p.connect(l.node, anywhere, p.distance(l, nowhere)+1)
+		p.addStays(l)
+		p.lotIn[l.zone] = nil
+	}
+	for _, tm := range a.teams {
+		p.subscribes[tm] = false
+	}
+}
+
+// distance is the cost of giving a queue of l to a member in zone. A lot that nobody is near pays nothing: it would pay
+// the same on every way.
+func (p *placer) distance(l *lot, zone int32) int64 {
+	if l.zone == nowhere || l.zone == zone {
+		return 0
+	}
+	return p.remoteCost
+}
+
+// addLots divides the queues of a by zone, and enters the lots in lotIn.
+func (p *placer) addLots(a audience) []*lot {
+	first := len(p.lots)
+	for _, t := range a.topics {
+		for i := t.from; i < t.to; i++ {
+			zone := p.queueZone[p.rows[i].zone]
+			l := p.lotIn[zone]
+			if l == nil {
+				l = &lot{node: p.addNode(none), zone: zone, rows: make([]int32, 0, a.queues/len(p.zones))}
+				p.lotIn[zone], p.lots = l, append(p.lots, l)
+			}
+			l.rows = append(l.rows, i)
+		}
+	}
+	return p.lots[first:]
+}
+
+func (p *placer) addStays(l *lot) {
+	for _, i := range l.rows {
+		m := p.previous[i]
+		if m == none || !p.subscribes[p.teamOf[m]] {
+			continue
+		}
+		if p.tallies[m].held++; p.tallies[m].held == 1 {
+			l.stays = append(l.stays, stay{member: m})
+		}
+	}
+	for i := range l.stays {
+		s := &l.stays[i]
+		s.held, p.tallies[s.member].held = p.tallies[s.member].held, 0
+		s.edge = p.net.AddEdge(l.node, p.memberNode[s.member], int(s.held), p.distance(l, p.memberZone[s.member]))
+	}
+}
+
+// keep leaves as many queues of l with each owner as the flow says, and hands the others to the lot's node.
+// An owner gives up queues at even steps through its list, each owner from a different start, to keep topics mixed.
+func (p *placer) keep(l *lot) {
+	for _, s := range l.stays {
+		_, kept := p.net.Flow(s.edge)
+		p.tallies[s.member] = tally{held: s.held, kept: int32(kept), credit: int32(mix(uint64(s.edge)) % uint64(s.held))}
+	}
+	moving := l.rows[:0]
+	for _, i := range l.rows {
+		if m := p.previous[i]; m != none && p.tallies[m].kept > 0 {
+			t := &p.tallies[m]
+			if t.credit += t.kept; t.credit >= t.held {
+				t.credit -= t.held
+				p.owner[i] = m
+				continue
+			}
+		}
+		moving = append(moving, i)
+	}
+	p.stops[l.node].rows = moving
+	for _, s := range l.stays {
+		p.tallies[s.member] = tally{}
+	}
+}
+
+// deal sends the rows at a stop along its edges. Each edge takes its part at even steps through the rows, so that a topic
+// is spread over the members instead of filling one after another.
+func (p *placer) deal(s stop) {
+	if len(s.rows) == 0 {
+		return
+	}
+	targets, turns := make([]flow.Node, 0, len(s.rows)), make([]int32, 0, len(s.rows))
+	for _, e := range s.edges {
+		to, units := p.net.Flow(e)
+		for n := range int64(units) {
+			targets = append(targets, to)
+			turns = append(turns, int32((2*n+1)*int64(len(s.rows))/int64(2*units)))
+		}
+	}
+	for n, turn := range groupBy(turns, len(s.rows)).items {
+		if next := &p.stops[targets[turn]]; next.member == none {
+			next.rows = append(next.rows, s.rows[n])
+		} else {
+			p.owner[s.rows[n]] = next.member
+		}
+	}
+}
