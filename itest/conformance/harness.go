@@ -1,0 +1,52 @@
+// Package conformance is the test suite that every adapter passes. It drives an adapter's Source and Sink through
+// package orderly against a broker, and judges what handlers see with package ordercheck.
+package conformance
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/evenkeel/evenkeel/itest/proxy"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// Source is an adapter's source, which the suite closes.
+type Source interface {
+	orderly.Source
+	io.Closer
+}
+
+// Sink is an adapter's sink, which the suite closes.
+type Sink interface {
+	orderly.Sink
+	io.Closer
+}
+
+// Harness connects the suite to an adapter and a running broker. Its functions are called from many goroutines at once.
+type Harness struct {
+	// CreateTopic makes a topic, and whatever the groups need in order to get all that is sent from then on. It returns
+	// once the topic can be used. Names are unique and made of letters, digits and dashes.
+	CreateTopic func(ctx context.Context, topic string, queues int, groups []string) error
+	// NewSink and NewSource must make every connection through via, which is how the suite cuts, delays and
+	// black-holes one client. Give sources the shortest session that is safe, since some cases wait for it to pass.
+	NewSink   func(via *proxy.Network) (Sink, error)
+	NewSource func(via *proxy.Network, group, topic string) (Source, error)
+
+	// Restart, if set, restarts the broker with its data, at the same address. It adds a case, which runs last.
+	Restart func(ctx context.Context) error
+
+	// LosesLastAcks declares that the broker may forget progress that was saved just before a clean handover, as
+	// RabbitMQ's quorum queues do. That must be rare: a case that fails for repeats alone gets one more try.
+	LosesLastAcks bool
+	// DeclaresTopics declares that a source creates its topic, so that a missing one is no fault.
+	DeclaresTopics bool
+
+	// Session is how long a silent member keeps its queues. One case drains for longer, though for 15 s at most.
+	// Default 6 s.
+	Session time.Duration
+	// Outage is how long the broker is out of reach in the outage case. Default 65 s.
+	Outage time.Duration
+	// Patience bounds each wait for something that must happen. Default 2 minutes.
+	Patience time.Duration
+}

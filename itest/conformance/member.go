@@ -1,0 +1,167 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/evenkeel/evenkeel/itest/ordercheck"
+	"github.com/evenkeel/evenkeel/itest/proxy"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// role says how a member behaves. The zero value joins the trial's group and handles every message at once.
+type role struct {
+	topic, group string
+	cfg          orderly.ConsumerConfig
+	// work is the body of the handler.
+	work func(ctx context.Context, m *member, msg orderly.Message) error
+	// unchecked keeps the member's calls from the trial's checker.
+	unchecked bool
+	// stopOnFetch stops the member as soon as a fetch has messages.
+	stopOnFetch bool
+}
+
+// member is a running call of Consume, with a network of its own.
+type member struct {
+	role
+	t      *trial
+	id     int
+	via    *proxy.Network
+	source Source
+	cancel context.CancelFunc
+
+	handled atomic.Int64
+	// strays counts the handlers that started for a queue that no lease held.
+	strays  atomic.Int64
+	monitor orderly.Monitor
+
+	finished atomic.Bool
+	err      error // what Consume returned, once finished
+
+	mu     sync.Mutex
+	leased map[orderly.Queue]int
+}
+
+func (t *trial) join(r role) *member {
+	m, err := t.tryJoin(r)
+	t.must("making a source", err)
+	return m
+}
+
+func (t *trial) tryJoin(r role) (*member, error) {
+	t.members++
+	m := &member{role: r, t: t, id: t.members, via: t.network(), leased: map[orderly.Queue]int{}}
+	var err error
+	if m.source, err = t.NewSource(m.via, cmp.Or(r.group, t.group), cmp.Or(r.topic, t.topic)); err != nil {
+		return nil, err
+	}
+	m.cfg.Logger, m.cfg.Monitor = t.log.logger(m.name()), &m.monitor
+	m.cfg.RetryMin = cmp.Or(m.cfg.RetryMin, 5*time.Millisecond)
+	m.cfg.RetryMax = cmp.Or(m.cfg.RetryMax, max(m.cfg.RetryMin, 200*time.Millisecond))
+	var ctx context.Context
+	ctx, m.cancel = context.WithCancel(t.ctx)
+	go func() {
+		defer m.finished.Store(true)
+		m.err = errors.Join(orderly.Consume(ctx, m, m.handle, m.cfg), m.source.Close())
+	}()
+	t.cleanup(func() { _ = m.end() })
+	return m, nil
+}
+
+func (m *member) name() string { return "member-" + strconv.Itoa(m.id) }
+
+// Run is the source's, with an eye on its leases.
+func (m *member) Run(ctx context.Context, host orderly.Host) error {
+	serve := host.Serve
+	host.Serve = func(lease orderly.Lease) {
+		fetch := lease.Fetch
+		lease.Fetch = func(ctx context.Context, queue int, spare []orderly.Message) (orderly.Fetched, error) {
+			fetched, err := fetch(ctx, queue, spare)
+			if m.stopOnFetch && len(fetched.Messages) > 0 {
+				// The stop races with the dispatch, and odd members let a little of it happen.
+				time.AfterFunc(time.Duration(m.id%2*m.id)*time.Millisecond, m.cancel)
+			}
+			return fetched, err
+		}
+		m.count(lease, 1)
+		defer m.count(lease, -1)
+		serve(lease)
+	}
+	return m.source.Run(ctx, host)
+}
+
+func (m *member) count(lease orderly.Lease, change int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, c := range lease.Queues {
+		m.leased[c.Queue] += change
+	}
+}
+
+func (m *member) holds(msg orderly.Message) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.leased[orderly.Queue{Topic: msg.Topic, Broker: msg.Origin.Broker, ID: msg.Origin.Queue}] > 0
+}
+
+func (m *member) handle(ctx context.Context, msg orderly.Message) (err error) {
+	if !m.holds(msg) {
+		m.strays.Add(1)
+	}
+	succeeded := false // A panic leaves it so.
+	if !m.unchecked {
+		call := m.t.check.Begin(m.id, msg.Key, ordercheck.Seq(msg.Value))
+		defer func() { call.End(succeeded) }()
+	}
+	if m.work != nil {
+		err = m.work(ctx, m, msg)
+	}
+	if succeeded = err == nil; succeeded {
+		m.handled.Add(1)
+	}
+	return err
+}
+
+// buffered returns how many messages wait in the member's buffer.
+func (m *member) buffered() (n int) {
+	for _, q := range m.monitor.Snapshot() {
+		n += q.Buffered
+	}
+	return n
+}
+
+func (m *member) awaitWork() {
+	before := m.handled.Load()
+	m.t.await(m.name()+" to handle a message", func() bool { return m.handled.Load() > before || m.finished.Load() })
+	if m.finished.Load() {
+		m.t.fatalf("%s ended by itself: %v", m.name(), m.err)
+	}
+}
+
+// end stops the member and returns what Consume and Close did.
+func (m *member) end() error {
+	m.cancel()
+	m.t.await(m.name()+" to stop", m.finished.Load)
+	return m.err
+}
+
+// stop expects a clean stop.
+func (m *member) stop() {
+	m.t.must("stopping "+m.name(), m.end())
+	if n := m.strays.Load(); n > 0 {
+		m.t.errorf("%s started %d handlers for queues that it did not hold", m.name(), n)
+	}
+}
+
+// takes returns the work of a handler that needs some time.
+func takes(d time.Duration) func(context.Context, *member, orderly.Message) error {
+	return func(context.Context, *member, orderly.Message) error {
+		time.Sleep(d)
+		return nil
+	}
+}

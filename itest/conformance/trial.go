@@ -1,0 +1,240 @@
+package conformance
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/evenkeel/evenkeel/itest/ordercheck"
+	"github.com/evenkeel/evenkeel/itest/proxy"
+)
+
+var errRepeats = errors.New("messages were repeated where nothing allows it")
+
+// trial is one run of one case. It collects errors itself, rather than in a testing.T, so that the suite's own tests
+// can expect a case to fail.
+type trial struct {
+	Harness
+	ctx   context.Context
+	check ordercheck.Checker
+	log   logBook
+
+	topic, group, otherGroup string
+
+	// These belong to the case's own goroutine.
+	gates    []func()
+	cleanups []func()
+	members  int
+	sender   *sender
+
+	mu   sync.Mutex
+	errs []error
+}
+
+func try(ctx context.Context, h Harness, c testCase) (log string, errs []error) {
+	name := "conformance-" + strings.ToLower(rand.Text()[:12])
+	t := &trial{Harness: h, ctx: ctx, topic: name, group: name + "-a", otherGroup: name + "-b"}
+	t.isolated(func() {
+		t.createTopic(t.topic, c.queues, t.group, t.otherGroup)
+		// Goroutines inherit labels, which tells this case's from those of the cases beside it.
+		pprof.SetGoroutineLabels(pprof.WithLabels(ctx, pprof.Labels("trial", name)))
+		c.run(t)
+	})
+	for _, open := range t.gates {
+		open()
+	}
+	for _, cleanup := range slices.Backward(t.cleanups) {
+		t.isolated(cleanup)
+	}
+	if len(t.errors()) == 0 {
+		t.isolated(t.awaitNoGoroutines)
+	}
+	return t.log.tail(), t.errors()
+}
+
+// isolated runs f so that fatalf ends only f.
+func (t *trial) isolated(f func()) {
+	var running sync.WaitGroup
+	running.Go(f)
+	running.Wait()
+}
+
+func (t *trial) cleanup(f func()) { t.cleanups = append(t.cleanups, f) }
+
+func (t *trial) errors() []error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.errs)
+}
+
+// errorf fails the case, from any goroutine.
+func (t *trial) errorf(format string, args ...any) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.errs) < 10 {
+		t.errs = append(t.errs, fmt.Errorf(format, args...))
+	}
+}
+
+// fatalf fails the case and ends it. It is for the case's own goroutine.
+func (t *trial) fatalf(format string, args ...any) {
+	t.errorf(format, args...)
+	runtime.Goexit()
+}
+
+func (t *trial) must(what string, err error) {
+	if err != nil {
+		t.fatalf("%s: %w", what, err)
+	}
+}
+
+// patient returns a context for one step that must succeed.
+func (t *trial) patient() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(t.ctx, t.Patience)
+}
+
+func (t *trial) within(limit time.Duration, done func() bool) bool {
+	deadline := time.Now().Add(limit)
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
+		if time.Now().After(deadline) || t.ctx.Err() != nil {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
+
+// await ends the case unless done comes true in time.
+func (t *trial) await(what string, done func() bool) {
+	if !t.within(t.Patience, done) {
+		report := t.check.Report()
+		t.fatalf("waited %v for %s; %v\n%v", t.Patience, what, report, report.Err())
+	}
+}
+
+// awaitAll waits until all that was sent has been handled.
+func (t *trial) awaitAll() {
+	t.await("every message to be handled", func() bool {
+		handled, sent := t.check.Progress()
+		return handled == sent
+	})
+}
+
+// awaitMore waits until n more messages have been handled.
+func (t *trial) awaitMore(n uint64) {
+	before, _ := t.check.Progress()
+	t.await("more messages to be handled", func() bool {
+		handled, _ := t.check.Progress()
+		return handled >= before+n
+	})
+}
+
+// verify fails the case for any finding that is not of an allowed kind.
+func (t *trial) verify(allowed ...ordercheck.Kind) {
+	report := t.check.Report()
+	if err := report.Err(append(allowed, ordercheck.Repeated)...); err != nil {
+		t.fatalf("%w", err)
+	}
+	if err := report.Err(allowed...); err != nil {
+		t.fatalf("%w: %w", errRepeats, err)
+	}
+}
+
+// verifyCaughtUp shows that the group has no lag, with no member running: a new one gets only what is new. A key's
+// old messages would come before its new one.
+func (t *trial) verifyCaughtUp(keys [][]byte) {
+	before := t.check.Report().Count(ordercheck.Repeated)
+	m := t.join(role{})
+	t.send(keys, 1)
+	t.awaitAll()
+	m.stop()
+	if repeats := t.check.Report().Count(ordercheck.Repeated) - before; repeats > 0 {
+		t.fatalf("%w: the saved position was %d messages behind after a clean stop", errRepeats, repeats)
+	}
+}
+
+func (t *trial) createTopic(topic string, queues int, groups ...string) {
+	ctx, cancel := t.patient()
+	defer cancel()
+	var err error
+	t.unlabelled(func() { err = t.CreateTopic(ctx, topic, queues, groups) })
+	t.must("creating a topic", err)
+}
+
+// unlabelled is for calls of the harness, which may keep goroutines of its own.
+func (t *trial) unlabelled(f func()) {
+	t.isolated(func() {
+		pprof.SetGoroutineLabels(t.ctx)
+		f()
+	})
+}
+
+func (t *trial) network() *proxy.Network {
+	via := proxy.New()
+	t.cleanup(func() { t.must("closing a proxy", via.Close()) })
+	return via
+}
+
+// gate returns a channel and what closes it. The end of the case does too, so that no handler waits for good.
+func (t *trial) gate() (opened <-chan struct{}, open func()) {
+	gate := make(chan struct{})
+	open = sync.OnceFunc(func() { close(gate) })
+	t.gates = append(t.gates, open)
+	return gate, open
+}
+
+func (t *trial) awaitNoGoroutines() {
+	var left []string
+	if !t.within(t.Patience, func() bool {
+		time.Sleep(100 * time.Millisecond) // A profile stops the world.
+		var profile strings.Builder
+		t.must("listing goroutines", pprof.Lookup("goroutine").WriteTo(&profile, 1))
+		left = slices.DeleteFunc(strings.Split(profile.String(), "\n\n"), func(stack string) bool {
+			return !strings.Contains(stack, `"trial":"`+t.topic+`"`)
+		})
+		return len(left) == 0
+	}) {
+		t.errorf("goroutines were left behind after Close:\n%s", strings.Join(left, "\n\n"))
+	}
+}
+
+// logBook keeps what the library logs.
+type logBook struct {
+	mu    sync.Mutex
+	lines []string
+}
+
+func (b *logBook) logger(who string) *slog.Logger {
+	return slog.New(slog.NewTextHandler(b, nil)).With("who", who)
+}
+
+func (b *logBook) Write(line []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lines = append(b.lines, string(line))
+	return len(line), nil
+}
+
+// warned reports whether a warning or an error has all of the texts in it.
+func (b *logBook) warned(texts ...string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.ContainsFunc(b.lines, func(line string) bool {
+		lacks := func(text string) bool { return !strings.Contains(line, text) }
+		return (!lacks("level=WARN") || !lacks("level=ERROR")) && !slices.ContainsFunc(texts, lacks)
+	})
+}
+
+func (b *logBook) tail() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return strings.Join(b.lines[max(0, len(b.lines)-40):], "")
+}
