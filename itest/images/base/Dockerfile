@@ -1,0 +1,3 @@
+FROM scratch
+COPY root /
+ENV LANG=C.UTF-8

@@ -1,0 +1,22 @@
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>evenkeel</groupId>
+  <artifactId>kafka-image</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <properties>
+    <broker.version>4.4.0</broker.version>
+  </properties>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>${broker.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-tools</artifactId>
+      <version>${broker.version}</version>
+    </dependency>
+  </dependencies>
+</project>

@@ -1,0 +1,249 @@
+package itest
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+)
+
+const rocketMQCluster = "DefaultCluster"
+
+// RocketMQConfig describes a name server and its brokers. The zero value has one
+// plain broker.
+type RocketMQConfig struct {
+	// Image defaults to $EVENKEEL_ROCKETMQ_IMAGE, or else apache/rocketmq.
+	Image string
+	// Brokers is 1 or 2, and defaults to the number of BrokerNames or else 1.
+	// Each is a master with no replica.
+	Brokers int
+	// BrokerNames default to broker-a and broker-b.
+	BrokerNames []string
+	// Settings are properties for every broker. They override the kit's, among
+	// which is autoCreateTopicEnable=false.
+	Settings map[string]string
+	// NameServerSettings are the name server's properties.
+	NameServerSettings map[string]string
+	// JavaFlags are added for every broker, such as
+	// -Drocketmq.broker.rebalance.lockMaxLiveTime=35000.
+	JavaFlags []string
+	// TLS makes the name server and the brokers accept only TLS.
+	TLS bool
+	// Credentials turn on the brokers' access control, with one super user.
+	// User is the access key and Password the secret key.
+	Credentials Credentials
+	// Proxy is put in front of each broker, though not of the name server. A
+	// broker has only one address, so all clients outside its containers use it.
+	Proxy Proxy
+	// FullSpeed trades a quick start for peak speed, for benchmarks: the
+	// optimising compiler and a 2 GiB heap.
+	FullSpeed bool
+}
+
+func (c RocketMQConfig) validate() error {
+	switch {
+	case c.Brokers < 1 || c.Brokers > 2:
+		return fmt.Errorf("config field Brokers is %d, want 1 or 2", c.Brokers)
+	case len(c.BrokerNames) != 0 && len(c.BrokerNames) != c.Brokers:
+		return fmt.Errorf("config field BrokerNames has %d entries for %d brokers", len(c.BrokerNames), c.Brokers)
+	case slices.Contains(c.BrokerNames, ""), len(c.BrokerNames) == 2 && c.BrokerNames[0] == c.BrokerNames[1]:
+		return fmt.Errorf("config field BrokerNames is %q, want distinct names", c.BrokerNames)
+	}
+	return c.Credentials.validate()
+}
+
+// RocketMQ is a running name server with its brokers.
+type RocketMQ struct {
+	pod        *pod
+	certs      certificates
+	account    Credentials
+	nameServer port
+	// By broker. The ports differ only behind a Proxy.
+	names              []string
+	direct, advertised []port
+}
+
+// StartRocketMQ starts a name server and brokers, and waits until it lists them
+// all. The context covers only the start; Close ends them.
+func StartRocketMQ(ctx context.Context, cfg RocketMQConfig) (*RocketMQ, error) {
+	cfg.Brokers = cmp.Or(cfg.Brokers, len(cfg.BrokerNames), 1)
+	if err := cfg.validate(); err != nil {
+		return nil, wrap("start RocketMQ", err)
+	}
+	r := &RocketMQ{account: cfg.Credentials, names: slices.Clone(cfg.BrokerNames)}
+	if len(r.names) == 0 {
+		r.names = []string{"broker-a", "broker-b"}[:cfg.Brokers]
+	}
+	image := cmp.Or(cfg.Image, os.Getenv("EVENKEEL_ROCKETMQ_IMAGE"), "apache/rocketmq:5.3.3")
+	var err error
+	if r.pod, err = launch(ctx, image, func(p *pod) error { return r.describe(p, cfg) }); err != nil {
+		return nil, wrap("start RocketMQ", err)
+	}
+	return r, nil
+}
+
+// NameServers returns the name server's address, as the list that clients take.
+func (r *RocketMQ) NameServers() []string { return []string{r.nameServer.addr()} }
+
+// BrokerNames returns each broker's name.
+func (r *RocketMQ) BrokerNames() []string { return slices.Clone(r.names) }
+
+// BrokerAddrs returns the address that each broker advertises.
+func (r *RocketMQ) BrokerAddrs() []string { return addrs(r.advertised) }
+
+// TLS returns a client configuration that trusts the servers, or nil without TLS.
+func (r *RocketMQ) TLS() *tls.Config { return r.certs.clientConfig() }
+
+// NameServer returns the name server's node.
+func (r *RocketMQ) NameServer() *Node { return r.pod.nodes[0] }
+
+// Brokers returns the brokers' nodes, in the order of BrokerNames.
+func (r *RocketMQ) Brokers() []*Node { return slices.Clone(r.pod.nodes[1:]) }
+
+// Tools returns the container in which Java runs. It stays up when nodes do not.
+func (r *RocketMQ) Tools() *Container { return r.pod.tools }
+
+// Java runs a main class from RocketMQ's jars in Tools and returns its standard
+// output. For example, mqadmin is org.apache.rocketmq.tools.command.MQAdminStartup.
+// NAMESRV_ADDR is set. A program runs on when ctx ends, until Close.
+func (r *RocketMQ) Java(ctx context.Context, class string, args ...string) (string, error) {
+	return r.java(ctx, ".", class, args)
+}
+
+var publicClass = regexp.MustCompile(`(?m)^public\s+(?:final\s+)?class\s+(\w+)`)
+
+// RunJava compiles source, a public class in no package, against RocketMQ's
+// jars, and runs it as Java does.
+func (r *RocketMQ) RunJava(ctx context.Context, source string, args ...string) (string, error) {
+	match := publicClass.FindStringSubmatch(source)
+	if match == nil {
+		return "", errors.New(`itest: RunJava found no line that starts with "public class"`)
+	}
+	class, dir := match[1], dataDir+"/"+rand.Text()
+	file := dir + "/" + class + ".java"
+	if err := r.pod.tools.WriteFile(ctx, file, []byte(source)); err != nil {
+		return "", err
+	}
+	compile := rocketMQCommand("javac", dir, "-J-XX:TieredStopAtLevel=1", "-proc:none", "-encoding", "UTF-8", file)
+	if _, err := r.pod.tools.Exec(ctx, compile...); err != nil {
+		return "", err
+	}
+	return r.java(ctx, dir, class, args)
+}
+
+func (r *RocketMQ) java(ctx context.Context, dir, class string, args []string) (string, error) {
+	command := rocketMQCommand("java", dir, slices.Concat(r.javaFlags(false), []string{class}, args)...)
+	return r.pod.tools.Exec(ctx, append([]string{"env", "NAMESRV_ADDR=" + r.nameServer.addr()}, command...)...)
+}
+
+// Close removes the servers and their data. Further calls do nothing.
+func (r *RocketMQ) Close() error { return wrap("close RocketMQ", r.pod.close()) }
+
+// rocketMQCommand runs a JDK tool with dir and RocketMQ's jars on its class path.
+func rocketMQCommand(tool, dir string, args ...string) []string {
+	const script = `dir=$1; shift; exec "$0" -cp "$dir:$ROCKETMQ_HOME/lib/*" "$@"`
+	return append([]string{"sh", "-c", script, tool, dir}, args...)
+}
+
+func (r *RocketMQ) javaFlags(fullSpeed bool) []string {
+	flags := append(javaFlags(fullSpeed), "-Duser.home="+dataDir)
+	for _, name := range []string{"java.nio", "sun.nio.ch", "jdk.internal.ref"} {
+		flags = append(flags, "--add-opens=java.base/"+name+"=ALL-UNNAMED")
+	}
+	if r.TLS() != nil {
+		flags = append(flags, "-Dtls.enable=true")
+	}
+	return flags
+}
+
+func (r *RocketMQ) server(class, settings string, flags []string) process {
+	flags = append(flags, "-Drmq.logback.configurationFile="+configDir+"/logback.xml")
+	if r.TLS() != nil {
+		flags = append(flags, "-Dtls.server.mode=enforcing", "-Dtls.test.mode.enable=false",
+			"-Dtls.server.certPath="+configDir+"/"+certFile, "-Dtls.server.keyPath="+configDir+"/"+keyFile)
+	}
+	return process{
+		command: rocketMQCommand("java", configDir, append(flags, class, "-c", configDir+"/server.properties")...),
+		files:   r.certs.with(map[string]string{"server.properties": settings, "logback.xml": rocketMQLogging}),
+	}
+}
+
+const rocketMQLogging = `<configuration>
+  <appender name="out" class="org.apache.rocketmq.logging.ch.qos.logback.core.ConsoleAppender">
+    <encoder><pattern>%d %p %m \(%c\)%n</pattern></encoder>
+  </appender>
+  <root level="WARN"><appender-ref ref="out"/></root>
+</configuration>
+`
+
+func (r *RocketMQ) describe(p *pod, cfg RocketMQConfig) (err error) {
+	if r.certs, err = newCertificates(cfg.TLS); err != nil {
+		return err
+	}
+	ports, err := p.publish(1 + cfg.Brokers)
+	if err != nil {
+		return err
+	}
+	r.nameServer, r.direct, r.advertised = ports[0], ports[1:], slices.Clone(ports[1:])
+
+	settings := properties(map[string]string{"listenPort": fmt.Sprint(r.nameServer)}, cfg.NameServerSettings)
+	p.add("the RocketMQ name server", r.server("org.apache.rocketmq.namesrv.NamesrvStartup", settings, r.javaFlags(false)), r.nameServerReady)
+
+	for i, name := range r.names {
+		if cfg.Proxy != nil {
+			if r.advertised[i], err = cfg.Proxy.front(r.direct[i]); err != nil {
+				return err
+			}
+			// A broker advertises the port it listens on, so it takes the proxy's number.
+			p.published[r.direct[i]] = r.advertised[i]
+		}
+		settings := properties(r.brokerSettings(i), cfg.Settings)
+		flags := append(r.javaFlags(cfg.FullSpeed), cfg.JavaFlags...)
+		p.add("RocketMQ "+name, r.server("org.apache.rocketmq.broker.BrokerStartup", settings, flags),
+			func(ctx context.Context) error { return r.brokerReady(ctx, i) })
+	}
+	return nil
+}
+
+func (r *RocketMQ) brokerSettings(i int) map[string]string {
+	s := map[string]string{
+		"brokerClusterName":     rocketMQCluster,
+		"brokerName":            r.names[i],
+		"brokerIP1":             loopback.String(),
+		"brokerIP2":             loopback.String(),
+		"listenPort":            fmt.Sprint(r.advertised[i]),
+		"haListenPort":          fmt.Sprint(9090 + i), // not published
+		"namesrvAddr":           r.nameServer.addr(),
+		"autoCreateTopicEnable": "false",
+		// The lowest allowed: it bounds the wait when the name server starts second.
+		"registerNameServerPeriod": "10000",
+
+		// A small store, which does not purge itself on a disk that is nearly full.
+		"mappedFileSizeCommitLog":    "67108864",
+		"mappedFileSizeConsumeQueue": "2000000",
+		"maxHashSlotNum":             "10000",
+		"maxIndexNum":                "400000",
+		"timerWheelEnable":           "false",
+		"enableCompaction":           "false",
+		"cleanFileForciblyEnable":    "false",
+		"diskMaxUsedSpaceRatio":      "95",
+
+		// A busy machine must not make the broker refuse sends.
+		"brokerFastFailureEnable":     "false",
+		"osPageCacheBusyTimeOutMills": "60000",
+	}
+	if c := r.account; c.set() {
+		const auth = "org.apache.rocketmq.auth."
+		s["authenticationEnabled"], s["authorizationEnabled"] = "true", "true"
+		s["authenticationMetadataProvider"] = auth + "authentication.provider.LocalAuthenticationMetadataProvider"
+		s["authorizationMetadataProvider"] = auth + "authorization.provider.LocalAuthorizationMetadataProvider"
+		s["initAuthenticationUser"] = fmt.Sprintf(`{"username":%q,"password":%q}`, c.User, c.Password)
+		s["innerClientAuthenticationCredentials"] = fmt.Sprintf(`{"accessKey":%q,"secretKey":%q}`, c.User, c.Password)
+	}
+	return s
+}
