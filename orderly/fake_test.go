@@ -1,0 +1,240 @@
+package orderly_test
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// fakeSource is a broker in memory, for virtual time. Its one member takes all the queues again after each handover.
+type fakeSource struct {
+	// Set these before Consume starts.
+	keepsDone bool                 // like Kafka; otherwise only Next is stored, like RocketMQ
+	tune      func(*orderly.Lease) // changes each lease before it is served
+
+	mu            sync.Mutex
+	queues        [][]orderly.Message
+	saved         []orderly.Progress
+	fetched       int
+	leases        int
+	saveErr       error
+	grown         chan struct{}
+	revoked, lost chan struct{}
+}
+
+func newFakeSource(queues int) *fakeSource {
+	return &fakeSource{
+		queues: make([][]orderly.Message, queues), saved: make([]orderly.Progress, queues), grown: make(chan struct{}),
+	}
+}
+
+// put appends one message per key. Each one's value is its offset.
+func (s *fakeSource) put(queue int, keys ...string) {
+	for _, key := range keys {
+		s.putMessage(queue, orderly.Message{Key: []byte(key)})
+	}
+}
+
+func (s *fakeSource) putMessage(queue int, msg orderly.Message) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	offset := len(s.queues[queue])
+	msg.Topic, msg.Origin = "t", orderly.Origin{Queue: queue, Offset: int64(offset)}
+	if msg.Value == nil {
+		msg.Value = []byte(strconv.Itoa(offset))
+	}
+	s.queues[queue] = append(s.queues[queue], msg)
+	close(s.grown)
+	s.grown = make(chan struct{})
+}
+
+// locked runs f under the source's lock.
+func (s *fakeSource) locked(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
+}
+
+func (s *fakeSource) progress(queue int) (p orderly.Progress) {
+	s.locked(func() { p = s.saved[queue] })
+	return p
+}
+
+func (s *fakeSource) revoke() { s.locked(func() { closeOnce(s.revoked) }) }
+func (s *fakeSource) lose()   { s.locked(func() { closeOnce(s.lost) }) }
+
+func closeOnce(ch chan struct{}) {
+	select {
+	case <-ch:
+	default:
+		close(ch)
+	}
+}
+
+func (s *fakeSource) Run(ctx context.Context, host orderly.Host) error {
+	for ctx.Err() == nil {
+		host.Serve(s.lease())
+	}
+	return nil
+}
+
+func (s *fakeSource) lease() orderly.Lease {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leases++
+	s.revoked, s.lost = make(chan struct{}), make(chan struct{})
+	lease := orderly.Lease{Revoked: s.revoked, Lost: s.lost, Save: s.save}
+	positions := make([]int, len(s.queues))
+	for id, progress := range s.saved {
+		lease.Queues = append(lease.Queues, orderly.Checkpoint{Queue: orderly.Queue{Topic: "t", ID: id}, Progress: progress})
+		positions[id] = int(progress.Next)
+	}
+	lease.Fetch = func(ctx context.Context, queue int, spare []orderly.Message) (orderly.Fetched, error) {
+		for {
+			s.mu.Lock()
+			rest, grown := s.queues[queue][positions[queue]:], s.grown
+			rest = rest[:min(len(rest), 8)]
+			positions[queue] += len(rest)
+			s.fetched += len(rest)
+			s.mu.Unlock()
+			if len(rest) > 0 {
+				return orderly.Fetched{Messages: append(spare, rest...)}, nil
+			}
+			select {
+			case <-grown:
+			case <-ctx.Done():
+				return orderly.Fetched{}, ctx.Err()
+			}
+		}
+	}
+	if s.keepsDone {
+		lease.Fits = func(orderly.Progress) bool { return true }
+	}
+	if s.tune != nil {
+		s.tune(&lease)
+	}
+	return lease
+}
+
+func (s *fakeSource) save(_ context.Context, changed []orderly.Checkpoint) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.saveErr != nil {
+		return s.saveErr
+	}
+	for _, c := range changed {
+		if c.Progress.Next < s.saved[c.Queue.ID].Next {
+			panic("the saved position went back")
+		}
+		if !s.keepsDone {
+			c.Progress.Done = nil
+		}
+		s.saved[c.Queue.ID] = c.Progress
+	}
+	return nil
+}
+
+// start runs Consume until the returned function is called, which returns its result.
+func start(t *testing.T, source orderly.Source, cfg orderly.ConsumerConfig, handle orderly.Handler) (stop func() error) {
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	result := make(chan error, 1)
+	go func() { result <- orderly.Consume(ctx, source, handle, cfg) }()
+	stop = sync.OnceValue(func() error {
+		cancel()
+		return <-result
+	})
+	t.Cleanup(func() { _ = stop() })
+	synctest.Wait()
+	return stop
+}
+
+// pass lets virtual time go by, and everything that is due happen.
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// trace records events from many goroutines.
+type trace struct {
+	mu     sync.Mutex
+	events []string
+}
+
+func (tr *trace) add(event string) {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	tr.events = append(tr.events, event)
+}
+
+// note records a message as its key and value, such as "a0".
+func (tr *trace) note(msg orderly.Message) { tr.add(string(msg.Key) + string(msg.Value)) }
+
+func (tr *trace) all() []string {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	return slices.Clone(tr.events)
+}
+
+func (tr *trace) String() string { return strings.Join(tr.all(), " ") }
+
+func (tr *trace) sorted() string { return strings.Join(slices.Sorted(slices.Values(tr.all())), " ") }
+
+// logBook keeps what is logged.
+type logBook struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *logBook) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBook) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
+func (b *logBook) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func contains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from %q", part, text)
+		}
+	}
+}
+
+func numbered(prefix string, n int) []string {
+	keys := make([]string, n)
+	for i := range keys {
+		keys[i] = prefix + strconv.Itoa(i)
+	}
+	return keys
+}
