@@ -1,0 +1,94 @@
+// Package records turns messages into Kafka record batches (format 2) and back.
+package records
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"math/bits"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// Places in a batch's header.
+const (
+	lengthAt          = 8
+	lengthEnd         = 12 // the length counts from here
+	magicAt           = 16
+	checksumAt        = 17
+	checksumEnd       = 21 // the checksum covers from here
+	lastOffsetDeltaAt = 23
+	headerSize        = 61
+)
+
+// Bits of a batch's attributes.
+const (
+	codecMask     = 0x07
+	logAppendTime = 0x08
+	transactional = 0x10
+	control       = 0x20
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Stamp is what lets a broker recognise a batch that it has stored already.
+type Stamp struct {
+	Producer int64
+	Epoch    int16
+	Sequence int32
+}
+
+// Encode builds a batch of the messages, of which there is at least one, in buffer.
+func Encode(buffer []byte, msgs []orderly.Message, stamp Stamp, compression kafkago.Compression) ([]byte, error) {
+	first := msgs[0].Time.UnixMilli()
+	header := kmsg.RecordBatch{
+		PartitionLeaderEpoch: -1, Magic: 2, Attributes: int16(compression),
+		NumRecords: int32(len(msgs)), LastOffsetDelta: int32(len(msgs) - 1), FirstTimestamp: first, MaxTimestamp: first,
+		ProducerID: stamp.Producer, ProducerEpoch: stamp.Epoch, FirstSequence: stamp.Sequence,
+	}
+	batch := append(buffer[:0], make([]byte, headerSize)...)
+	var record kmsg.Record
+	for i := range msgs {
+		msg := &msgs[i]
+		made := msg.Time.UnixMilli()
+		header.MaxTimestamp = max(header.MaxTimestamp, made)
+		record.TimestampDelta64, record.OffsetDelta, record.Key, record.Value = made-first, int32(i), msg.Key, msg.Value
+		record.Headers = record.Headers[:0]
+		for _, h := range msg.Headers {
+			record.Headers = append(record.Headers, kmsg.Header(h))
+		}
+		record.Length = length(&record)
+		batch = record.AppendTo(batch)
+	}
+	if codec := compression.Codec(); codec != nil {
+		packed := bytes.NewBuffer(make([]byte, headerSize, headerSize+len(batch)/4))
+		w := codec.NewWriter(packed)
+		_, err := w.Write(batch[headerSize:])
+		if err := errors.Join(err, w.Close()); err != nil {
+			return nil, err
+		}
+		batch = append(batch[:0], packed.Bytes()...)
+	}
+	header.Length = int32(len(batch) - lengthEnd)
+	header.AppendTo(batch[:0])
+	binary.BigEndian.PutUint32(batch[checksumAt:], crc32.Checksum(batch[checksumEnd:], castagnoli))
+	return batch, nil
+}
+
+// length is the size of a record after its length field.
+func length(r *kmsg.Record) int32 {
+	n := 1 + varintSize(r.TimestampDelta64) + varintSize(int64(r.OffsetDelta)) +
+		fieldSize(len(r.Key)) + fieldSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
+	for _, h := range r.Headers {
+		n += fieldSize(len(h.Key)) + fieldSize(len(h.Value))
+	}
+	return int32(n)
+}
+
+func fieldSize(bytes int) int { return varintSize(int64(bytes)) + bytes }
+
+func varintSize(v int64) int { return (bits.Len64(uint64(v<<1^v>>63)|1) + 6) / 7 }
