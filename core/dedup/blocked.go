@@ -63,8 +63,10 @@ func (q *Queue[K, V]) admitBlocked() {
 	if q.blocked.order.Len() == 0 {
 		return
 	}
-	for _, add := range q.blocked.popKey() {
-		q.add(add.key, add.value)
+	adds := q.blocked.popKey()
+	r := q.keys.insert(adds[0].key)
+	for _, add := range adds {
+		q.change(r, add.value)
 		add.result <- nil
 	}
 }

@@ -22,13 +22,14 @@ type Queue[K comparable, V any] struct {
 	plainKeys bool                   // every K is fit to be a map key
 	epoch     time.Time
 
-	mu      sync.Mutex
-	keys    schedule[K, V]
-	blocked blockedAdds[K, V] // empty unless the queue is full
-	streaks map[K]*streak     // keys whose last delivery failed
-	stats   Stats
-	closed  bool
-	run     *run // nil outside Run
+	mu           sync.Mutex
+	keys         schedule[K, V]
+	blocked      blockedAdds[K, V] // empty unless the queue is full
+	streaks      map[K]*streak     // keys whose last delivery failed
+	stats        Stats
+	closed       bool
+	onlyReplaces bool // open, with no merge function and no timing: a repeat changes nothing but the value
+	run          *run // nil outside Run
 }
 
 // New returns a Queue in which a key's newer value replaces its pending one.
@@ -43,10 +44,11 @@ func New[K comparable, V any](cfg Config) (*Queue[K, V], error) {
 	}
 	kind := reflect.TypeFor[K]().Kind()
 	return &Queue[K, V]{
-		cfg:       cfg,
-		plainKeys: kind == reflect.String || kind <= reflect.Uintptr,
-		epoch:     time.Now(),
-		keys:      newSchedule[K, V](policy),
+		cfg:          cfg,
+		plainKeys:    kind == reflect.String || kind <= reflect.Uintptr,
+		onlyReplaces: !policy.Holds(),
+		epoch:        time.Now(),
+		keys:         newSchedule[K, V](policy),
 	}, nil
 }
 
@@ -59,7 +61,7 @@ func NewMerging[K comparable, V any](cfg Config, merge func(older, newer V) V) (
 	}
 	q, err := New[K, V](cfg)
 	if err == nil {
-		q.merge = merge
+		q.merge, q.onlyReplaces = merge, false
 	}
 	return q, err
 }
@@ -72,7 +74,18 @@ func (q *Queue[K, V]) Add(ctx context.Context, key K, value V) error {
 	if !q.plainKeys && !equalsItself(key) {
 		return fmt.Errorf("dedup: key %v holds a NaN or a value that cannot be compared", key)
 	}
-	blocked, err := q.addOrBlock(key, value)
+	q.mu.Lock()
+	r := q.keys.index[key]
+	if r != 0 && q.onlyReplaces {
+		if e := q.keys.at(r); e.pending { // the commonest case, kept free of calls
+			e.value = value
+			q.stats.Added++
+			q.stats.Merged++
+			q.mu.Unlock()
+			return nil
+		}
+	}
+	blocked, err := q.addAndUnlock(r, key, value)
 	if blocked != nil {
 		return q.await(ctx, blocked)
 	}
@@ -86,27 +99,23 @@ func equalsItself[K comparable](key K) (equal bool) {
 	return key == same
 }
 
-func (q *Queue[K, V]) addOrBlock(key K, value V) (*blockedAdd[K, V], error) {
-	q.mu.Lock()
+func (q *Queue[K, V]) addAndUnlock(r ref, key K, value V) (*blockedAdd[K, V], error) {
 	defer q.mu.Unlock()
-	switch {
-	case q.closed:
+	if q.closed {
 		return nil, ErrClosed
-	case q.add(key, value):
-		return nil, nil
 	}
-	return q.blocked.push(key, value), nil
-}
-
-// add reports false if there is no room.
-func (q *Queue[K, V]) add(key K, value V) bool {
-	r := q.keys.index[key]
 	if r == 0 {
 		if len(q.keys.index) >= q.cfg.Capacity {
-			return false
+			return q.blocked.push(key, value), nil
 		}
 		r = q.keys.insert(key)
 	}
+	q.change(r, value)
+	return nil, nil
+}
+
+// change gives an entry a new value.
+func (q *Queue[K, V]) change(r ref, value V) {
 	e, holds := q.keys.at(r), q.keys.policy.Holds()
 	var now time.Duration
 	if holds {
@@ -123,11 +132,10 @@ func (q *Queue[K, V]) add(key K, value V) bool {
 		}
 	}
 	q.stats.Added++
-	if holds && q.keys.policy.Change(key, &e.wait, now) {
+	if holds && q.keys.policy.Change(e.key, &e.wait, now) {
 		q.stats.Suppressed++
 	}
 	q.planTidy()
-	return true
 }
 
 func (q *Queue[K, V]) combine(older, newer V) V {
@@ -146,7 +154,7 @@ func (q *Queue[K, V]) Close() {
 	if q.closed {
 		return
 	}
-	q.closed = true
+	q.closed, q.onlyReplaces = true, false
 	q.keys.flush()
 	q.blocked.refuseAll(ErrClosed)
 	if q.run != nil {

@@ -105,7 +105,7 @@ func (q *Queue[K, V]) stop() (finished bool) {
 	return q.finished()
 }
 
-func (q *Queue[K, V]) finished() bool { return q.closed && len(q.keys.index) == 0 }
+func (q *Queue[K, V]) finished() bool { return q.closed && q.stats.Pending+q.stats.Running == 0 }
 
 // work ends one delivery and starts the next under a single hold of the lock.
 func (q *Queue[K, V]) work(ctx context.Context, handle func(context.Context, K, V) error) {

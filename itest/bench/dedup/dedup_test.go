@@ -186,17 +186,32 @@ func BenchmarkRepeatedAdd(b *testing.B) {
 	}
 }
 
-// BenchmarkDelayedAdd compares Add under Quiet with AddAfter. The target is 3x.
+// BenchmarkDelayedAdd compares Add under Quiet with AddAfter. The target is 3x. "map" is the limit for any queue on Go's
+// map: a lock, the time, and one store.
 func BenchmarkDelayedAdd(b *testing.B) {
-	const ops = 500_000
+	const ops = 1_000_000
 	for _, c := range []struct {
 		name string
 		keys []string
 	}{{"waiting", makeKeys(1000)}, {"new", makeKeys(ops)}} {
 		b.Run(c.name, func(b *testing.B) {
-			compare(b, "ns/add", rounds, func(newQueue maker) float64 { return addAll(newQueue, time.Hour, c.keys, ops) })
+			side := func(name string, newQueue maker) measure.Contender {
+				return measure.Contender{Name: name, Run: func() float64 { return addAll(newQueue, time.Hour, c.keys, ops) }}
+			}
+			measure.Costs(b, "ns/add", 3, side("evenkeel", ours), side("workqueue", theirs), side("map", bareMap))
 		})
 	}
+}
+
+func bareMap(int, time.Duration) queue {
+	var mu sync.Mutex
+	epoch, changed := time.Now(), map[string]time.Duration{}
+	add := func(key string) {
+		mu.Lock()
+		changed[key] = time.Since(epoch)
+		mu.Unlock()
+	}
+	return queue{add: add, run: func(func(string)) {}, close: func() {}}
 }
 
 func memory() (stats runtime.MemStats) {
