@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"sync"
 	"time"
 
 	"github.com/evenkeel/evenkeel/internal/flap"
@@ -22,7 +21,7 @@ type Queue[K comparable, V any] struct {
 	plainKeys bool                   // every K is fit to be a map key
 	epoch     time.Time
 
-	mu           sync.Mutex
+	mu           burstMutex
 	keys         schedule[K, V]
 	blocked      blockedAdds[K, V] // empty unless the queue is full
 	streaks      map[K]*streak     // keys whose last delivery failed
