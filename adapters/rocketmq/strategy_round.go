@@ -1,0 +1,161 @@
+package rocketmq
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/membership"
+)
+
+// strategyRound is one allocation of one topic. Every choice in it depends only
+// on what all members see, so that they reach the same plan without talking.
+type strategyRound struct {
+	clientID string
+
+	members []allocate.Member // sorted by client id
+	names   []string          // parallel to members
+	seats   []int             // the members whose queues clientID reads
+
+	running string // the name of the strategy that made the plan
+	faults  []string
+}
+
+// strategyCensus is what the client ids say about the group.
+type strategyCensus struct {
+	strangers       bool // a member announces nothing, as a stock Java or Go client does
+	otherStrategies bool
+	otherFallbacks  bool
+	firstOfOurs     string
+}
+
+func (r *strategyRound) fault(format string, args ...any) {
+	r.faults = append(r.faults, fmt.Sprintf(format, args...))
+}
+
+// run returns the queues of r.clientID.
+func (r *strategyRound) run(s *Strategy, queues []allocate.Queue, clientIDs []string) []allocate.Queue {
+	strategy := r.choose(s, r.enrol(s.info, clientIDs))
+	queues = pickQueues(queues, queues)
+
+	plan, err := membership.Guard(func() (allocate.Plan, error) {
+		r.running = strategy.Name()
+		return strategy.Allocate(r.zoned(s.cfg, queues))
+	})
+	var unread []allocate.Queue
+	switch {
+	case err != nil:
+		r.fault("strategy %q failed: %v", r.running, err)
+		plan, unread, r.running = allocate.Plan{}, queues, allocate.Average().Name()
+	case strings.HasPrefix(queues[0].Topic, "%RETRY%"):
+		// A fixed assignment or a filter is written for the user's own topics, but retried messages need a reader too.
+		unread = slices.DeleteFunc(queues, func(queue allocate.Queue) bool {
+			_, owned := plan.Owner(queue)
+			return owned
+		})
+	}
+	own := r.queuesIn(plan)
+	if len(unread) > 0 {
+		if plan, err = allocate.Average().Allocate(allocate.Group{Members: r.members, Queues: unread}); err != nil {
+			r.fault("%v", err)
+		}
+		own = append(own, r.queuesIn(plan)...)
+	}
+	return own
+}
+
+// enrol turns client ids into members.
+func (r *strategyRound) enrol(own instanceInfo, clientIDs []string) strategyCensus {
+	var census strategyCensus
+	var repeats []string
+	clientIDs = slices.Sorted(slices.Values(clientIDs))
+	for i, id := range clientIDs {
+		if id == "" {
+			continue
+		}
+		if i > 0 && id == clientIDs[i-1] {
+			r.fault("client id %q is in the group more than once: give each consumer its own instance name", id)
+			repeats = append(repeats, id+"\x00"+strconv.Itoa(i)) // sorts straight after id
+			continue
+		}
+		info, ours := parseInstance(id)
+		if ours {
+			census.otherStrategies = census.otherStrategies || info.strategy != own.strategy
+			census.otherFallbacks = census.otherFallbacks || info.fallback != own.fallback
+			if census.firstOfOurs == "" {
+				census.firstOfOurs = id
+			}
+		}
+		census.strangers = census.strangers || !ours
+		r.seat(allocate.Member{ID: id, Zone: info.zone, Weight: info.weight}, info.name, id)
+	}
+	if len(r.seats) == 0 {
+		r.fault("the broker does not list this member yet, so it reads nothing")
+	}
+	if _, ours := parseInstance(r.clientID); !ours {
+		r.fault("client id %q announces no strategy: use Strategy.Option, and no consumer.WithInstance after it", r.clientID)
+	}
+	if census.strangers {
+		// Stock clients count a repeated id twice and leave its second share unread.
+		// Counting as they do keeps the plans aligned, and one of ours reads that share.
+		for _, id := range repeats {
+			r.seat(allocate.Member{ID: id}, "", census.firstOfOurs)
+		}
+	}
+	return census
+}
+
+func (r *strategyRound) seat(member allocate.Member, name, reader string) {
+	if reader == r.clientID {
+		r.seats = append(r.seats, len(r.members))
+	}
+	r.members, r.names = append(r.members, member), append(r.names, name)
+}
+
+// choose returns the strategy that every member will run.
+func (r *strategyRound) choose(s *Strategy, census strategyCensus) allocate.Strategy {
+	// Strangers know members by client id only.
+	if !census.strangers {
+		if repeated := membership.UseNames(r.members, r.names); len(repeated) > 0 {
+			r.fault("member name %q is not unique, so its members go by their client ids", repeated[0])
+		}
+	}
+	switch {
+	case census.strangers && census.otherFallbacks:
+		r.fault("members name different fallbacks, so queues may go unread: set StrategyConfig.Fallback alike on all")
+		return s.cfg.Fallback
+	case census.strangers:
+		return s.cfg.Fallback
+	case !census.otherStrategies:
+		return s.strategy
+	case census.otherFallbacks:
+		return allocate.Average()
+	default:
+		return s.cfg.Fallback
+	}
+}
+
+// zoned returns the group with the zones that the user's functions give.
+func (r *strategyRound) zoned(cfg StrategyConfig, queues []allocate.Queue) allocate.Group {
+	group := allocate.Group{Members: slices.Clone(r.members), Queues: slices.Clone(queues)}
+	for i, queue := range queues {
+		group.Queues[i].Zone = cfg.QueueZone(queue)
+	}
+	for i, member := range r.members {
+		if member.Zone == "" && cfg.MemberZone != nil {
+			clientID, _, _ := strings.Cut(member.ID, "\x00")
+			group.Members[i].Zone = cfg.MemberZone(clientID)
+		}
+	}
+	return group
+}
+
+func (r *strategyRound) queuesIn(plan allocate.Plan) []allocate.Queue {
+	var own []allocate.Queue
+	for _, seat := range r.seats {
+		own = append(own, plan.Of(r.members[seat].ID)...)
+	}
+	return own
+}
