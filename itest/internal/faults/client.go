@@ -1,0 +1,62 @@
+// Package faults runs a sender and a group of consumer processes through a seeded series of faults, and judges every
+// call of every handler by what each fault allows. docs/faults.md gives the method and the results.
+package faults
+
+import (
+	"context"
+	"errors"
+
+	"github.com/evenkeel/evenkeel/itest/conformance"
+	"github.com/evenkeel/evenkeel/itest/proxy"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// Client is the way of sending and consuming that is on trial. It makes every connection through via.
+type Client struct {
+	// CreateTopic is as in [conformance.Harness].
+	CreateTopic func(ctx context.Context, topic string, queues int, groups []string) error
+	// NewSender returns a sender for a topic with that many queues.
+	NewSender func(via *proxy.Network, topic string, queues int) (Sender, error)
+	// Consume runs in a consumer's process, and stops as cleanly as it can when ctx ends.
+	Consume func(ctx context.Context, via *proxy.Network, topic string, queues int, group string, handle orderly.Handler) error
+
+	// Uneven says that a member of the group may be left with no queue.
+	Uneven bool
+	// LosesLastAcks is as in [conformance.Harness].
+	LosesLastAcks bool
+}
+
+// Sender is called from several goroutines, each with keys of its own and one message of a key at a time.
+type Sender struct {
+	// Send keeps trying until the broker has all the messages.
+	Send  func(context.Context, ...orderly.Message) error
+	Close func(context.Context) error
+}
+
+// Orderly returns package orderly, with default settings, on the harness's adapter.
+func Orderly(h conformance.Harness) Client {
+	return Client{
+		CreateTopic:   h.CreateTopic,
+		LosesLastAcks: h.LosesLastAcks,
+		NewSender: func(via *proxy.Network, _ string, _ int) (Sender, error) {
+			sink, err := h.NewSink(via)
+			if err != nil {
+				return Sender{}, err
+			}
+			producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{})
+			if err != nil {
+				return Sender{}, errors.Join(err, sink.Close())
+			}
+			return Sender{producer.Send, func(ctx context.Context) error {
+				return errors.Join(producer.Close(ctx), sink.Close())
+			}}, nil
+		},
+		Consume: func(ctx context.Context, via *proxy.Network, topic string, _ int, group string, handle orderly.Handler) error {
+			source, err := h.NewSource(via, group, topic)
+			if err != nil {
+				return err
+			}
+			return errors.Join(orderly.Consume(ctx, source, handle, orderly.ConsumerConfig{}), source.Close())
+		},
+	}
+}

@@ -1,0 +1,75 @@
+//go:build unix
+
+package faults
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/evenkeel/evenkeel/itest/ordercheck"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+const (
+	streams     = 8
+	keysEach    = 64
+	valueSize   = 100
+	mostBacklog = 50_000
+)
+
+// traffic is the sending side: streams that each send a message for each of their keys, round after round.
+type traffic struct {
+	keys     [streams][keysEach][]byte
+	rounds   [streams]atomic.Uint64 // the latest that has begun
+	stopping atomic.Bool
+	senders  sync.WaitGroup
+}
+
+func (r *run) startTraffic(sender Sender) {
+	pace := rate.NewLimiter(rate.Limit(r.Rate), keysEach)
+	for stream := range streams {
+		keys := &r.traffic.keys[stream]
+		for i := range keys {
+			keys[i] = fmt.Appendf(nil, "key-%d", stream*keysEach+i)
+		}
+		r.traffic.senders.Go(func() {
+			for !r.traffic.stopping.Load() && pace.WaitN(r.ctx, keysEach) == nil {
+				if handled, sent := r.check.Progress(); sent-handled > mostBacklog {
+					r.sleep(100 * time.Millisecond)
+					continue
+				}
+				r.traffic.rounds[stream].Add(1)
+				msgs := make([]orderly.Message, keysEach)
+				for i, key := range keys {
+					msgs[i] = orderly.Message{Topic: r.topic, Key: key, Value: ordercheck.Stamp(r.check.Next(key), valueSize)}
+				}
+				if err := sender.Send(r.ctx, msgs...); err != nil {
+					r.abort(fmt.Errorf("sending: %w", err))
+				}
+			}
+		})
+	}
+}
+
+// everyKeyMoves returns a condition: every key has had a message handled that is not yet sent at this moment. By then
+// each queue has an owner, and that owner has finished any replay.
+func (r *run) everyKeyMoves() func() bool {
+	var rounds [streams]uint64
+	for stream := range rounds {
+		rounds[stream] = r.traffic.rounds[stream].Load()
+	}
+	return func() bool {
+		for stream, round := range rounds {
+			for _, key := range r.traffic.keys[stream] {
+				if r.check.Highest(key) <= round {
+					return false
+				}
+			}
+		}
+		return true
+	}
+}
