@@ -1,0 +1,176 @@
+// Package link makes AMQP connections on which every wait has an end. amqp091's own calls take no context and no
+// timeout.
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// dialTimeout bounds the connecting to one broker, handshakes included, unless its URL sets connection_timeout.
+const dialTimeout = 15 * time.Second
+
+// Dialer connects to one of several brokers.
+type Dialer struct {
+	brokers []broker
+	config  amqp.Config
+
+	preferred atomic.Int64 // the broker that answered last
+	connected atomic.Bool  // some dial has succeeded, so the settings are not what is wrong
+}
+
+type broker struct {
+	url     string // holds the password
+	address string
+	timeout time.Duration
+}
+
+// NewDialer checks the Brokers and Client fields of the named configuration. It does no I/O.
+func NewDialer(config string, urls []string, client amqp.Config) (*Dialer, error) {
+	if len(urls) == 0 {
+		return nil, fmt.Errorf("rabbit: %s.Brokers is empty; give at least one URL, such as amqp://user:password@host:5672/", config)
+	}
+	if client.Recovery != nil {
+		return nil, fmt.Errorf("rabbit: %s.Client.Recovery must be nil: it lets old acks remove new messages, and the adapter reconnects by itself", config)
+	}
+	d := &Dialer{config: client}
+	for i, raw := range urls {
+		b, err := parseBroker(raw, client.TLSClientConfig != nil)
+		if err != nil {
+			return nil, fmt.Errorf("rabbit: %s.Brokers[%d] %w", config, i, err)
+		}
+		d.brokers = append(d.brokers, b)
+	}
+	return d, nil
+}
+
+// parseBroker never quotes its input, nor passes on a parser's error, since either can hold the password.
+func parseBroker(raw string, secure bool) (broker, error) {
+	raw = strings.TrimSpace(raw)
+	if raw == "" {
+		return broker{}, errors.New("is empty")
+	}
+	if !strings.Contains(raw, "://") {
+		if secure {
+			raw = "amqps://" + raw
+		} else {
+			raw = "amqp://" + raw
+		}
+	}
+	u, err := url.Parse(raw)
+	_, rest, _ := strings.Cut(raw, "://")
+	// With a slash, ? or # in the password, the front of it would pass for the host and port.
+	if end := strings.IndexAny(rest, "/?#"); err != nil || strings.Contains(raw, " ") || end >= 0 && strings.Contains(rest[end:], "@") {
+		return broker{}, errors.New("is not a URL like amqp://user:password@host:5672/vhost; percent-encode spaces and any of @ : / ? # % in its parts")
+	}
+	switch {
+	case u.Scheme != "amqp" && u.Scheme != "amqps":
+		return broker{}, errors.New("must start with amqp:// or amqps://")
+	case u.Scheme == "amqp" && secure:
+		return broker{}, errors.New("starts with amqp://, which would ignore Client.TLSClientConfig; use amqps://")
+	case u.Hostname() == "":
+		return broker{}, errors.New("names no host")
+	case strings.Contains(u.Host, ",") || strings.Contains(rest, "://"):
+		return broker{}, errors.New("holds several addresses; give each its own element")
+	}
+	uri, err := amqp.ParseURI(raw)
+	if err != nil || uri.Port < 1 || uri.Port > 65535 {
+		return broker{}, errors.New("has a port, heartbeat, connection_timeout or channel_max that is not a number in range")
+	}
+	b := broker{url: raw, address: net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)), timeout: dialTimeout}
+	if uri.ConnectionTimeout > 0 {
+		b.timeout = time.Duration(uri.ConnectionTimeout) * time.Millisecond
+	}
+	return b, nil
+}
+
+// Dial tries each broker once, and shows the connection to operators under the given name. The error is [Final] if
+// every broker refuses settings that have never worked.
+func (d *Dialer) Dial(ctx context.Context, name string) (*Conn, error) {
+	var errs []error
+	final := !d.connected.Load()
+	first := int(d.preferred.Load())
+	for i := range d.brokers {
+		index := (first + i) % len(d.brokers)
+		b := d.brokers[index]
+		conn, err := d.dial(ctx, b, name)
+		if final && (errors.Is(err, amqp.ErrCredentials) || errors.Is(err, amqp.ErrVhost)) {
+			// The client also gives these errors for a connection that merely broke during the handshake.
+			conn, err = d.dial(ctx, b, name)
+		}
+		if err == nil {
+			d.preferred.Store(int64(index))
+			d.connected.Store(true)
+			return conn, nil
+		}
+		if ctx.Err() != nil {
+			return nil, fmt.Errorf("connecting to %s: %w", b.address, context.Cause(ctx))
+		}
+		final = final && refusesSettings(err)
+		errs = append(errs, fmt.Errorf("connecting to %s: %w", b.address, err))
+	}
+	if final {
+		return nil, Final(errors.Join(errs...))
+	}
+	return nil, errors.Join(errs...)
+}
+
+func refusesSettings(err error) bool {
+	var certificate *tls.CertificateVerificationError
+	var notTLS tls.RecordHeaderError
+	code := Code(err)
+	return code == amqp.AccessRefused || code == amqp.NotAllowed || errors.As(err, &certificate) || errors.As(err, &notTLS)
+}
+
+func (d *Dialer) dial(ctx context.Context, b broker, name string) (*Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, b.timeout)
+	defer cancel()
+
+	// The client writes to the TLS configuration and to the properties.
+	config := d.config
+	config.TLSClientConfig = config.TLSClientConfig.Clone()
+	config.Properties = amqp.NewConnectionProperties()
+	config.Properties.SetClientConnectionName(name)
+	maps.Copy(config.Properties, d.config.Properties)
+
+	var sock *socket
+	keep := func() bool { return true }
+	config.Dial = func(network, address string) (net.Conn, error) {
+		raw, err := d.dialTCP(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		sock = newSocket(raw)
+		keep = context.AfterFunc(ctx, func() { _ = sock.Close() })
+		return sock, nil
+	}
+	conn, err := amqp.DialConfig(b.url, config)
+	if !keep() {
+		err = fmt.Errorf("no answer to the handshake: %w", ctx.Err())
+	}
+	if err != nil {
+		if sock != nil {
+			_ = sock.Close()
+		}
+		return nil, err
+	}
+	return newConn(conn, sock, b.address), nil
+}
+
+func (d *Dialer) dialTCP(ctx context.Context, network, address string) (net.Conn, error) {
+	if d.config.Dial == nil {
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}
+	return await(ctx, func() (net.Conn, error) { return d.config.Dial(network, address) })
+}

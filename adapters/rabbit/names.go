@@ -1,0 +1,43 @@
+package rabbit
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// nameLimit is AMQP's, in bytes.
+const nameLimit = 255
+
+// escape keeps a colon in a user's name from passing for a separator.
+var escape = strings.NewReplacer("%", "%25", ":", "%3A").Replace
+
+func topicExchange(topic string) string { return "evenkeel:topic:" + escape(topic) }
+func groupExchange(group string) string { return "evenkeel:group:" + escape(group) }
+
+func shardQueue(topic, group string, shard int) string {
+	return "evenkeel:shard:" + escape(topic) + ":" + escape(group) + ":" + strconv.Itoa(shard)
+}
+
+func inboxQueue(session string) string { return "evenkeel:member:" + session }
+
+// routingKey holds the count too, so that a sender with the wrong count reaches no queue rather than the wrong one.
+func routingKey(shard, shards int) string { return strconv.Itoa(shard) + "/" + strconv.Itoa(shards) }
+
+// checkName takes a user's name, and the longest name on the broker that is made of it.
+func checkName(name, onBroker string) error {
+	switch {
+	case strings.TrimSpace(name) == "":
+		return errors.New("is empty")
+	case len(onBroker) > nameLimit:
+		return fmt.Errorf("is too long: it makes a name of %d bytes on the broker, which allows %d", len(onBroker), nameLimit)
+	case name != strings.TrimSpace(name):
+		return fmt.Errorf("is %q, with space around it", name)
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return fmt.Errorf("is %q; it must be UTF-8 without control characters", name)
+	}
+	return nil
+}

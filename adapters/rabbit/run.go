@@ -1,0 +1,120 @@
+package rabbit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/feed"
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
+	"github.com/evenkeel/evenkeel/internal/retry"
+)
+
+// defaultAckTimeout is the broker's default for consumer_timeout.
+const defaultAckTimeout = 30 * time.Minute
+
+// ErrClosed is returned by a source or a sink that is used after Close.
+var ErrClosed = errors.New("rabbit: closed")
+
+// runner lets a source run once at a time, and lets Close stop it.
+type runner struct {
+	mu     sync.Mutex
+	closed bool
+	stop   func() // ends the current run and waits for it; nil if there is none
+}
+
+func (r *runner) run(ctx context.Context, body func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan struct{})
+	defer close(done)
+	if err := r.begin(func() { cancel(); <-done }); err != nil {
+		return err
+	}
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.stop = nil
+	}()
+	if err := body(ctx); err != nil {
+		return fmt.Errorf("rabbit: %w", err)
+	}
+	return nil
+}
+
+func (r *runner) begin(stop func()) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.closed:
+		return ErrClosed
+	case r.stop != nil:
+		return errors.New("rabbit: the source is running already; make one for each consumer")
+	}
+	r.stop = stop
+	return nil
+}
+
+func (r *runner) close() {
+	r.mu.Lock()
+	r.closed = true
+	stop := r.stop
+	r.mu.Unlock()
+	if stop != nil {
+		stop()
+	}
+}
+
+// persist repeats attempt, with back-off, until ctx ends or the error is final. What fails is logged as event.
+func persist(ctx context.Context, log *slog.Logger, event string, attempt func() error) error {
+	pause := retry.Default()
+	for ctx.Err() == nil {
+		began := time.Now()
+		err := attempt()
+		switch {
+		case link.IsFinal(err):
+			return err
+		case ctx.Err() != nil:
+			if err != nil && !errors.Is(err, context.Cause(ctx)) {
+				log.Warn("rabbit: a fault while stopping", "error", err)
+			}
+			return nil
+		case errors.Is(err, feed.ErrAckTimeout) || time.Since(began) > retry.DefaultMax:
+			pause.Reset()
+		}
+		log.Warn(event, "error", err)
+		pause.Wait(ctx)
+	}
+	return nil
+}
+
+// finalIfRefused marks a missing permission as final.
+func finalIfRefused(err error) error {
+	if link.Code(err) == amqp.AccessRefused {
+		return link.Final(err)
+	}
+	return err
+}
+
+func inRange(field string, value, most int) error {
+	if value < 0 || value > most {
+		return fmt.Errorf("rabbit: %s is %d; it must be from 1 to %d, or 0 for the default", field, value, most)
+	}
+	return nil
+}
+
+// fillDuration replaces zero with the default. The least value catches a number that was given without its unit.
+func fillDuration(field string, value *time.Duration, fallback, least time.Duration) error {
+	if *value == 0 {
+		*value = fallback
+	}
+	if *value < least {
+		return fmt.Errorf("rabbit: %s is %v; it must be at least %v", field, *value, least)
+	}
+	return nil
+}

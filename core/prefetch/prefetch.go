@@ -1,0 +1,176 @@
+// Package prefetch decides how many unacknowledged deliveries a consumer should hold.
+//
+// A window that is too small leaves workers waiting for the network. One that is too large hoards messages that other
+// consumers could be handling. A [Controller] aims at one delivery per worker, plus as many as the workers finish in
+// two round trips and 20 ms. It has no clock and does no I/O.
+package prefetch
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"time"
+)
+
+// DefaultMax is the default of Config.Max.
+const DefaultMax = 2048
+
+// Config describes a consumer. The zero value is ready to use.
+type Config struct {
+	// Workers is how many handlers run at once. Default 1.
+	Workers int
+	// Max is the largest window. Default [DefaultMax], or Workers if that is more.
+	Max int
+	// MaxBytes bounds what waits for a worker, going by the mean size of recent messages. Default: no bound.
+	MaxBytes int
+	// AckTimeout is how long the broker waits for an ack. The work that waits for a worker is kept under a quarter of
+	// it. Default 30 minutes.
+	AckTimeout time.Duration
+}
+
+// Sample is what happened since the previous one. Negative figures count as zero.
+type Sample struct {
+	// Elapsed is the time that the sample covers.
+	Elapsed time.Duration
+	// Finished counts the messages that were finished, and Bytes adds up their sizes.
+	Finished, Bytes int
+	// Busy adds up the time of the handler calls that returned, failed ones too.
+	Busy time.Duration
+	// RoundTrip is how long a request to the broker took, or zero if none was timed.
+	RoundTrip time.Duration
+}
+
+const (
+	// slack covers what a timed request does not show, such as a queue's replication and pauses in scheduling.
+	slack = 20 * time.Millisecond
+
+	// A sample fades only once it is both this old and this many messages back, so that neither a burst of quick
+	// messages nor one slow message passes for a trend.
+	memoryTime     = 300 * time.Millisecond
+	memoryMessages = 48
+
+	// The buffer changes only when it is off by these factors. The gap between them is what stops oscillation.
+	growAt, shrinkAt = 1.5, 3
+	// A buffer of one is worth having from this need on, and is given up at a third of it.
+	leastNeed = 0.25
+	// trust is how many deliveries may be buffered for each message that has been timed.
+	trust = 16
+
+	// After a shrink, growth waits. The wait doubles while shrinks keep coming, as they do for a handler that stalls
+	// now and then.
+	shortestCalm, longestCalm = 250 * time.Millisecond, 8 * time.Second
+)
+
+// Controller sizes one consumer's window. It is not safe for concurrent use.
+type Controller struct {
+	cfg    Config
+	buffer int // the window less one delivery per worker
+
+	finished, bytes, busy float64 // sums that fade; busy is in nanoseconds
+	timed                 float64 // finished, without fading
+
+	// trips holds the latest round trips. The least counts: the others include the queueing that a large window itself
+	// causes, and following them would make it larger still.
+	trips    [8]time.Duration
+	nextTrip int
+
+	calm, sinceShrink time.Duration
+	grew              bool // since the last shrink
+}
+
+// New returns a controller whose window starts at one delivery per worker.
+func New(cfg Config) (*Controller, error) {
+	switch {
+	case cfg.Workers < 0:
+		return nil, negative("Workers", cfg.Workers)
+	case cfg.Max < 0:
+		return nil, negative("Max", cfg.Max)
+	case cfg.MaxBytes < 0:
+		return nil, negative("MaxBytes", cfg.MaxBytes)
+	case cfg.AckTimeout < 0:
+		return nil, negative("AckTimeout", cfg.AckTimeout)
+	}
+	cfg.Max = cmp.Or(cfg.Max, max(DefaultMax, cfg.Workers))
+	cfg.Workers = min(max(cfg.Workers, 1), cfg.Max)
+	cfg.AckTimeout = cmp.Or(cfg.AckTimeout, 30*time.Minute)
+	return &Controller{cfg: cfg}, nil
+}
+
+func negative[T int | time.Duration](field string, value T) error {
+	return fmt.Errorf("prefetch: Config.%s is %v; it must not be negative", field, value)
+}
+
+// Window returns the window to use now, which is from 1 to Config.Max.
+func (c *Controller) Window() int { return max(c.cfg.Workers+c.buffer, 1) }
+
+// Update takes a sample into account and returns the window.
+func (c *Controller) Update(s Sample) int {
+	c.record(s)
+	if c.finished == 0 {
+		return c.Window()
+	}
+	need, ceiling := c.need()
+	have := float64(c.buffer)
+	switch {
+	case need < have/shrinkAt && (c.buffer > 1 || need < leastNeed/shrinkAt) || have > ceiling:
+		c.shrink(min(need, math.Floor(ceiling/growAt)))
+	case c.sinceShrink >= c.calm:
+		most := float64(c.cfg.Max - c.cfg.Workers)
+		next := min(math.Ceil(need), trust*c.timed, math.Floor(ceiling/growAt))
+		if need >= leastNeed && min(need, next) > have*growAt && most > have {
+			c.buffer, c.grew = c.capped(next), true
+		}
+	}
+	return c.Window()
+}
+
+func (c *Controller) record(s Sample) {
+	elapsed, finished := max(s.Elapsed, 0), float64(max(s.Finished, 0))
+	keep := math.Exp(-min(float64(elapsed)/float64(memoryTime), finished/memoryMessages))
+	c.finished = c.finished*keep + finished
+	c.bytes = c.bytes*keep + float64(max(s.Bytes, 0))
+	c.busy = c.busy*keep + float64(max(s.Busy, 0))
+	c.timed += finished
+	c.sinceShrink = min(c.sinceShrink+min(elapsed, time.Hour), time.Hour)
+	if s.RoundTrip > 0 {
+		c.trips[c.nextTrip] = s.RoundTrip
+		c.nextTrip = (c.nextTrip + 1) % len(c.trips)
+	}
+}
+
+// need returns the buffer that keeps the workers busy, and the most that the ack timeout and MaxBytes allow.
+func (c *Controller) need() (need, ceiling float64) {
+	var trip time.Duration
+	for _, t := range c.trips {
+		if t > 0 && (trip == 0 || t < trip) {
+			trip = t
+		}
+	}
+	perNanosecond := float64(c.cfg.Workers) * c.finished / max(c.busy, 1)
+	ceiling = perNanosecond * float64(c.cfg.AckTimeout) / 4
+	if c.cfg.MaxBytes > 0 && c.bytes > 0 {
+		ceiling = min(ceiling, float64(c.cfg.MaxBytes)*c.finished/c.bytes)
+	}
+	return perNanosecond * (2*float64(trip) + float64(slack)), ceiling
+}
+
+func (c *Controller) shrink(need float64) {
+	c.buffer = 0
+	if need >= leastNeed/shrinkAt {
+		c.buffer = c.capped(math.Ceil(need))
+	}
+	switch {
+	case c.calm == 0 || c.sinceShrink > 4*longestCalm:
+		c.calm = shortestCalm
+	case c.grew:
+		c.calm = min(2*c.calm, longestCalm)
+	}
+	c.sinceShrink, c.grew = 0, false
+}
+
+func (c *Controller) capped(buffer float64) int {
+	if most := c.cfg.Max - c.cfg.Workers; buffer >= float64(most) {
+		return most
+	}
+	return int(buffer)
+}
