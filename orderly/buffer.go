@@ -21,6 +21,9 @@ func (c *consumer) add(f *feed, msg *Message, key uint64, now time.Time) {
 	} else {
 		f.own++
 	}
+	if c.holds != nil {
+		c.holds.added(it)
+	}
 	if key != keyNone {
 		it.ahead = c.tails[key]
 		c.tails[key] = it
@@ -32,8 +35,15 @@ func (c *consumer) add(f *feed, msg *Message, key uint64, now time.Time) {
 	c.schedule(it)
 }
 
-// schedule lets an item with nothing ahead of it run, if no drain forbids that. The caller wakes a worker.
+// schedule lets an item with nothing ahead of it run, if no hold or drain forbids that. The caller wakes a worker.
 func (c *consumer) schedule(it *item) {
+	if c.holds == nil || !c.holds.keep(it) {
+		c.release(it)
+	}
+}
+
+// release is schedule without regard to holds.
+func (c *consumer) release(it *item) {
 	if it.msg.Origin.Offset < it.feed.limit {
 		c.setState(it, stateReady)
 	} else {
@@ -44,6 +54,9 @@ func (c *consumer) schedule(it *item) {
 // setState is the one place where a state changes, so that the counts cannot drift from it.
 func (c *consumer) setState(it *item, state itemState) {
 	f := it.feed
+	if it.hold != nil {
+		c.holds.moved(it, state)
+	}
 	switch it.state {
 	case stateReady:
 		c.ready.remove(it)
@@ -55,7 +68,7 @@ func (c *consumer) setState(it *item, state itemState) {
 		f.lease.active--
 	case stateFailed:
 		it.trouble.stopTimer()
-	case stateQueued, stateParked:
+	case stateQueued, stateParked, stateHeld:
 	}
 	it.state = state
 	switch state {
@@ -67,7 +80,7 @@ func (c *consumer) setState(it *item, state itemState) {
 		f.waiting--
 		f.waitingBytes -= it.size
 		f.lease.active++
-	case stateQueued, stateFailed, stateParked:
+	case stateQueued, stateFailed, stateParked, stateHeld:
 	}
 }
 

@@ -36,6 +36,14 @@ func Consume(ctx context.Context, source Source, handle Handler, cfg ConsumerCon
 		tails: map[uint64]*item{}, feeds: map[*feed]struct{}{},
 	}
 	c.work.L = &c.mu
+	if cfg.Latest != nil {
+		if err := c.startLatest(); err != nil {
+			return err
+		}
+	}
+	if c.holds != nil {
+		defer c.holds.stop()
+	}
 	if cfg.Monitor != nil {
 		defer cfg.Monitor.watch(c)()
 	}
@@ -64,6 +72,7 @@ type consumer struct {
 	tails map[uint64]*item
 	ready readyList
 	spare []*item
+	holds *holds // nil unless cfg.Latest has timing
 
 	feeds            map[*feed]struct{}
 	share, byteShare int

@@ -38,6 +38,8 @@ type ConsumerConfig struct {
 
 	// Order defaults to ByKey.
 	Order Order
+	// Latest, if set, skips every message that a newer one of its key supersedes. It needs ByKey.
+	Latest *LatestConfig
 
 	// RetryMin and RetryMax bound the wait before a failed message is tried again. Defaults 100 ms and 10 s.
 	RetryMin, RetryMax time.Duration

@@ -28,6 +28,9 @@ type feed struct {
 	room                  sync.Cond
 	blocked               bool // the feed's goroutine waits on room
 
+	holds      feedHolds
+	superseded int64
+
 	unsaved    bool
 	savedNext  int64
 	savedFloor int64 // ledger.floor() at the last save
@@ -104,7 +107,7 @@ func (f *feed) admit(fetched Fetched, keys []uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i := range fetched.Messages {
-		for !f.lease.ending && !f.hasRoom() {
+		for !f.lease.ending && !f.hasRoom() && !f.needsNoRoom(&fetched.Messages[i], keys[i]) {
 			c.wakeWorker()
 			f.hurrySave()
 			f.blocked = true
@@ -119,6 +122,8 @@ func (f *feed) admit(fetched Fetched, keys []uint64) {
 		case keys[i] == keyCopy || f.ledger.finishedBefore(offset):
 			f.ledger.skip(offset)
 			f.progressed()
+		case c.cfg.Latest != nil:
+			c.addLatest(f, msg, keys[i], now)
 		default:
 			c.add(f, msg, keys[i], now)
 		}

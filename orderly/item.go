@@ -11,6 +11,7 @@ type item struct {
 	size    int
 	arrived time.Time
 	trouble *trouble // nil until it has failed
+	hold    *hold    // nil unless consumer.holds is set
 	state   itemState
 	// borrowed says that it counts against consumer.borrowed, not against its feed's share.
 	borrowed bool
@@ -28,10 +29,15 @@ const (
 	stateRunning                  // with a worker, which reads msg without the lock
 	stateFailed                   // waiting out a back-off, or the end of a drain
 	stateParked                   // could run, but the drain does not need it
+	stateHeld                     // could run, but its timing does not allow it yet
 )
 
 // readyList holds the items that wait only for a worker.
-type readyList struct{ first, last *item }
+type readyList struct {
+	first, last *item
+	// inTurn lets no item go ahead. Superseding renews an item's seq, so age by seq would starve a key that flaps.
+	inTurn bool
+}
 
 // add keeps the list roughly oldest first, at constant cost: old messages hold the saved position back, and a busy key
 // must not starve the others.
@@ -39,7 +45,7 @@ func (l *readyList) add(it *item) {
 	switch {
 	case l.first == nil:
 		l.first, l.last = it, it
-	case it.trouble == nil && it.feed == l.first.feed && it.seq < l.first.seq:
+	case !l.inTurn && it.trouble == nil && it.feed == l.first.feed && it.seq < l.first.seq:
 		it.readyNext, l.first.readyPrev, l.first = l.first, it, it
 	default:
 		it.readyPrev, l.last.readyNext, l.last = l.last, it, it

@@ -176,6 +176,9 @@ func (l *lease) plan() bool {
 				limit = p.Done[len(p.Done)-1].From
 			}
 		}
+		if l.c.holds != nil {
+			limit = l.c.holds.drain(f, limit)
+		}
 		f.setLimit(limit)
 	}
 	l.c.wakeWorker()

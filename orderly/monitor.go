@@ -23,6 +23,8 @@ type QueueState struct {
 	Window int
 	// Saved is the offset at which a new owner would resume.
 	Saved int64
+	// Superseded counts the messages that [ConsumerConfig.Latest] has skipped since the queue was taken.
+	Superseded int64
 	// Oldest is the message that holds the saved position back, or nil if none does.
 	Oldest *Unfinished
 }
@@ -71,6 +73,7 @@ func (m *Monitor) watch(c *consumer) (unwatch func()) {
 func (f *feed) state() QueueState {
 	s := QueueState{
 		Queue: f.queue, Buffered: f.waiting, InFlight: int(f.ledger.open) - f.waiting, Window: f.c.share, Saved: f.savedNext,
+		Superseded: f.superseded,
 	}
 	if f.lease.Window != nil {
 		s.Window = f.lease.Window()

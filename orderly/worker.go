@@ -169,6 +169,8 @@ func (c *consumer) settle(it *item, err error) {
 		c.remove(it)
 	case err == nil:
 		c.finish(it)
+	case c.obsolete(it):
+		c.failObsolete(it)
 	case l.intake.Err() != nil:
 		// The stop or the revoke may be the cause, so this is no attempt. The next owner tries again.
 		c.setState(it, stateFailed)
@@ -180,11 +182,15 @@ func (c *consumer) settle(it *item, err error) {
 	}
 }
 
-func (c *consumer) retryLater(it *item, err error) {
+func (c *consumer) troubleOf(it *item) *trouble {
 	if it.trouble == nil {
 		it.trouble = &trouble{backoff: retry.New(c.cfg.RetryMin, c.cfg.RetryMax)}
 	}
-	t := it.trouble
+	return it.trouble
+}
+
+func (c *consumer) retryLater(it *item, err error) {
+	t := c.troubleOf(it)
 	if !c.exhausted(it) {
 		t.failures++
 		t.cause = err
@@ -194,6 +200,12 @@ func (c *consumer) retryLater(it *item, err error) {
 			return
 		}
 	}
+	c.backOff(it)
+}
+
+// backOff keeps an item that has trouble waiting for its next attempt.
+func (c *consumer) backOff(it *item) {
+	t := it.trouble
 	c.setState(it, stateFailed)
 	var timer *time.Timer
 	timer = time.AfterFunc(t.backoff.Next(), func() {
