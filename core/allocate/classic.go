@@ -2,7 +2,6 @@ package allocate
 
 import (
 	"fmt"
-	"hash/fnv"
 	"slices"
 	"strings"
 )
@@ -138,7 +137,5 @@ func (s *fixed) Allocate(g Group) (Plan, error) {
 
 // digest stands in a name for parameters that are too long, or not plain enough, to spell out.
 func digest(parts []string) string {
-	h := fnv.New32a()
-	h.Write([]byte(strings.Join(parts, "\x00")))
-	return fmt.Sprintf("%08x", h.Sum32())
+	return fmt.Sprintf("%08x", hashText(parts...)>>32)
 }

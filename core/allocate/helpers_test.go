@@ -1,6 +1,7 @@
 package allocate_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -127,4 +128,8 @@ func isEven(members []allocate.Member, counts []int) bool {
 		}
 	}
 	return true
+}
+
+func compareQueues(a, b allocate.Queue) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Broker, b.Broker), cmp.Compare(a.ID, b.ID))
 }

@@ -122,7 +122,8 @@ func (p *placer) connect(from, to flow.Node, cost int64) {
 func (p *placer) addMembers(t tier) {
 	// Spares that nothing else decides go by this order: strongest claim first, starting at a member that depends on the
 	// queues, so that the zones of Nearby do not all favour the same one.
-	start := int(queueHash(p.queue(t.audiences[0].topics[0].from)) % uint64(len(t.quotas)))
+	q := p.queue(t.audiences[0].topics[0].from)
+	start := mix(hashText(q.Topic, q.Broker)+uint64(q.ID)) % uint64(len(t.quotas))
 	quotas := slices.Concat(t.quotas[start:], t.quotas[:start])
 	slices.SortStableFunc(quotas, func(a, b quota) int { return cmp.Compare(b.claim, a.claim) })
 
