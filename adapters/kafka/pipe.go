@@ -1,0 +1,139 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
+)
+
+const (
+	// maxRequests is how many produce requests a broker has from one Sink at a time. Batches that are ready meanwhile
+	// share the next.
+	maxRequests     = 2
+	maxRequestBytes = 8 << 20
+	// replicationWait is how long a leader waits for its followers.
+	replicationWait = 10 * time.Second
+	allReplicas     = -1
+)
+
+// parcel is one partition's batch on its way to the leader.
+type parcel struct {
+	topicPartition
+	batch  []byte
+	result chan error
+}
+
+func newParcel(tp topicPartition) *parcel { return &parcel{topicPartition: tp, result: make(chan error, 1)} }
+
+// pipe carries the batches of all partitions that one broker leads.
+type pipe struct {
+	sink    *Sink
+	address string
+
+	// The Sink's lock guards these.
+	waiting  []*parcel
+	requests int
+
+	// asking keeps a thousand partitions that start at once from opening a thousand connections.
+	asking sync.Mutex
+}
+
+func (p *pipe) ask(ctx context.Context, req kmsg.Request, resp kmsg.Response) error {
+	p.asking.Lock()
+	defer p.asking.Unlock()
+	return p.sink.client.Do(ctx, p.address, req, resp, 0, nil)
+}
+
+// send queues the parcel, whose result channel then gets exactly one value.
+func (p *pipe) send(parcel *parcel) {
+	s := p.sink
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.life.Err() != nil {
+		parcel.result <- wire.ErrClosed
+		return
+	}
+	p.waiting = append(p.waiting, parcel)
+	if p.requests < maxRequests {
+		p.requests++
+		s.goroutines.Go(p.run)
+	}
+}
+
+func (p *pipe) run() {
+	load := map[topicPartition]*parcel{}
+	for p.take(load) {
+		p.produce(load)
+	}
+}
+
+// take moves one request's worth of parcels into the empty load. If there are none, the goroutine's turn is over.
+func (p *pipe) take(load map[topicPartition]*parcel) bool {
+	p.sink.mu.Lock()
+	defer p.sink.mu.Unlock()
+	size := 0
+	p.waiting = slices.DeleteFunc(p.waiting, func(parcel *parcel) bool {
+		// Two Producers may each have a batch for a partition, and a request has room for one.
+		if size >= maxRequestBytes || load[parcel.topicPartition] != nil {
+			return false
+		}
+		load[parcel.topicPartition] = parcel
+		size += len(parcel.batch)
+		return true
+	})
+	if len(load) == 0 {
+		p.requests--
+	}
+	return len(load) > 0
+}
+
+// produce sends the load, gives each parcel its result, and leaves the load empty.
+func (p *pipe) produce(load map[topicPartition]*parcel) {
+	req := kmsg.ProduceRequest{Version: 8, Acks: allReplicas, TimeoutMillis: int32(replicationWait.Milliseconds())}
+	topics := map[string]int{}
+	for _, parcel := range load {
+		i, listed := topics[parcel.topic]
+		if !listed {
+			i, topics[parcel.topic] = len(req.Topics), len(req.Topics)
+			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: parcel.topic})
+		}
+		req.Topics[i].Partitions = append(req.Topics[i].Partitions,
+			kmsg.ProduceRequestTopicPartition{Partition: parcel.partition, Records: parcel.batch})
+	}
+	var resp kmsg.ProduceResponse
+	err := p.sink.client.Do(p.sink.life, p.address, &req, &resp, replicationWait, nil)
+	if err != nil {
+		resp.Topics = nil
+	}
+	for _, topic := range resp.Topics {
+		for i := range topic.Partitions {
+			tp := topicPartition{topic.Topic, topic.Partitions[i].Partition}
+			if parcel := load[tp]; parcel != nil {
+				delete(load, tp)
+				parcel.result <- produceError(&topic.Partitions[i])
+			}
+		}
+	}
+	for _, parcel := range load {
+		parcel.result <- cmp.Or(err, errNoAnswer)
+	}
+	clear(load)
+}
+
+func produceError(answer *kmsg.ProduceResponseTopicPartition) error {
+	err, detail := wire.Code(answer.ErrorCode), answer.ErrorMessage
+	if len(answer.ErrorRecords) > 0 {
+		detail = cmp.Or(answer.ErrorRecords[0].ErrorMessage, detail)
+	}
+	if err != nil && detail != nil {
+		return fmt.Errorf("%w (%s)", err, *detail)
+	}
+	return err
+}
