@@ -72,7 +72,7 @@ func (c *coordinator) leave(ctx context.Context, member string) {
 	_ = c.ask(ctx, &req, &resp, func() error { return wire.Code(resp.ErrorCode) })
 }
 
-// committed returns the saved progress of the queues, which are sorted by topic. 
+// committed returns the saved progress of the queues, which are sorted by topic.
 func (c *coordinator) committed(ctx context.Context, queues []orderly.Queue) ([]orderly.Checkpoint, error) {
 	if len(queues) == 0 {
 		return nil, nil

@@ -154,17 +154,15 @@ func (g *generation) heartbeat() {
 
 // watchGrowth ends the generation when a topic's partition count changes.
 func (g *generation) watchGrowth() {
-	var first map[string][]wire.Leader
-	for ok := true; ok; ok = retry.Sleep(g.owned, growthCheckEvery) {
+	for retry.Sleep(g.owned, growthCheckEvery) {
 		leaders, err := g.client.Leaders(g.owned, g.cfg.Topics...)
 		switch {
 		case wire.Lasting(err):
 			g.fail(err)
 		case err != nil: // fetches and heartbeats report an outage
-		case first == nil:
-			first = leaders
-		case !maps.EqualFunc(first, leaders, func(a, b []wire.Leader) bool { return len(a) == len(b) }):
+		case !maps.EqualFunc(g.topics, leaders, func(a, b []wire.Leader) bool { return len(a) == len(b) }):
 			g.log.Info("kafka: a topic's partition count has changed; rebalancing")
+			g.topics = leaders
 			g.revoke()
 		}
 	}

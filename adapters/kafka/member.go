@@ -20,7 +20,9 @@ type member struct {
 	client      *wire.Client
 	coordinator *coordinator
 	balancer    *Balancer
-	id          string // in the last generation, until it has left
+	// topics is as it was before the last join, so an assignment never knows of fewer partitions than it does.
+	topics map[string][]wire.Leader
+	id     string // in the last generation, until it has left
 }
 
 func runMember(ctx context.Context, cfg SourceConfig, host orderly.Host) error {
@@ -35,8 +37,8 @@ func runMember(ctx context.Context, cfg SourceConfig, host orderly.Host) error {
 		return err
 	}
 	// kafka-go would create a missing topic, or else assign nothing of any topic, without a word.
-	err := m.persist(ctx, "looking up the topics", func() error {
-		_, err := client.Leaders(ctx, cfg.Topics...)
+	err := m.persist(ctx, "looking up the topics", func() (err error) {
+		m.topics, err = client.Leaders(ctx, cfg.Topics...)
 		return err
 	})
 	if err != nil || ctx.Err() != nil {

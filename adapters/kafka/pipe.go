@@ -30,7 +30,9 @@ type parcel struct {
 	result chan error
 }
 
-func newParcel(tp topicPartition) *parcel { return &parcel{topicPartition: tp, result: make(chan error, 1)} }
+func newParcel(tp topicPartition) *parcel {
+	return &parcel{topicPartition: tp, result: make(chan error, 1)}
+}
 
 // pipe carries the batches of all partitions that one broker leads.
 type pipe struct {
