@@ -1,0 +1,179 @@
+package remoting
+
+import (
+	"bytes"
+	"compress/zlib"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strconv"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+const (
+	codeSendBatch = 320
+
+	magicShortTopic = 0xdaa320a7
+	magicLongTopic  = 0xdaa320ab
+
+	flagCompressed  = 1
+	flagBornHostV6  = 1 << 4
+	flagStoreHostV6 = 1 << 5
+	flagInnerBatch  = 1 << 6
+
+	// NameEnd and ValueEnd follow each property's name and value. Nothing escapes them.
+	NameEnd, ValueEnd = 1, 2
+
+	// EntryOverhead is what a batch entry takes beyond its body and properties.
+	EntryOverhead = 22
+)
+
+// Record is one stored message.
+type Record struct {
+	Offset int64
+	// Born is the time that its sender gave, in Unix milliseconds.
+	Born             int64
+	Body, Properties []byte
+}
+
+// AppendEntry appends one message to a batch.
+func AppendEntry(batch, body, properties []byte) []byte {
+	be := binary.BigEndian
+	batch = be.AppendUint32(batch, uint32(EntryOverhead+len(body)+len(properties)))
+	batch = append(batch, make([]byte, 12)...) // magic, checksum and flag, which the broker fills in
+	batch = append(be.AppendUint32(batch, uint32(len(body))), body...)
+	return append(be.AppendUint16(batch, uint16(len(properties))), properties...)
+}
+
+// Send stores a batch of entries, all or none, with one time of birth. It keeps the batch.
+func (c *Conn) Send(ctx context.Context, q Queue, born int64, batch []byte) error {
+	_, err := c.Do(ctx, Command{Code: codeSendBatch, Body: batch, Fields: Fields{
+		"a": "evenkeel", // producer group, which only transactions use
+		"b": q.Topic,
+		"c": q.Topic, // the template for a missing topic: naming the topic itself keeps the broker from creating it
+		"d": "1",     // queues of such a topic
+		"e": strconv.Itoa(q.QueueId),
+		"f": "0", // system flags
+		"g": strconv.FormatInt(born, 10),
+		"h": "0",                // application flag
+		"i": "WAIT\x01true\x02", // reply only once flushed and replicated as the broker is set to
+		"m": "true",             // batch
+	}})
+	return err
+}
+
+// ReadRecords yields the messages of a pull, expanded. It ends with an error at the first that cannot be read.
+func ReadRecords(data []byte) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		for in := (cursor{rest: data}); len(in.rest) > 0; {
+			record, flags, err := readRecord(in.take(in.number(4) - 4))
+			switch {
+			case err != nil:
+				yield(Record{}, err)
+				return
+			case flags&flagInnerBatch != 0:
+				if !unwrap(record, yield) {
+					return
+				}
+			case !yield(record, nil):
+				return
+			}
+		}
+	}
+}
+
+func readRecord(data []byte) (record Record, flags int64, err error) {
+	in := cursor{rest: data}
+	magic := in.number(4)
+	in.take(12) // checksum, queue, application flag
+	record.Offset = in.number(8)
+	in.take(8) // place in the commit log
+	flags = in.number(4)
+	record.Born = in.number(8)
+	in.take(hostSize(flags&flagBornHostV6) + 8 + hostSize(flags&flagStoreHostV6) + 12) // and store time, retries, transaction
+	record.Body = in.sized(4)
+	switch magic {
+	case magicShortTopic:
+		in.sized(1)
+	case magicLongTopic:
+		in.sized(2)
+	default:
+		return record, 0, fmt.Errorf("%w: a message of unknown form %#x", errMalformed, magic)
+	}
+	record.Properties = in.sized(2)
+	if in.short {
+		return record, 0, fmt.Errorf("%w: a message is cut short", errMalformed)
+	}
+	if flags&flagCompressed != 0 {
+		if record.Body, err = expand(flags>>8&7, record.Body); err != nil {
+			err = fmt.Errorf("expanding the message at offset %d: %w", record.Offset, err)
+		}
+	}
+	return record, flags, err
+}
+
+func hostSize(v6 int64) int64 {
+	if v6 != 0 {
+		return 16 + 4
+	}
+	return 4 + 4
+}
+
+// unwrap yields the entries of a batch that was stored as one message, as on topics whose queue type is BatchCQ.
+func unwrap(batch Record, yield func(Record, error) bool) bool {
+	for in := (cursor{rest: batch.Body}); len(in.rest) > 0; batch.Offset++ {
+		in.take(16)
+		batch.Body, batch.Properties = in.sized(4), in.sized(2)
+		if in.short {
+			yield(Record{}, fmt.Errorf("%w: the batch entry at offset %d is cut short", errMalformed, batch.Offset))
+			return false
+		}
+		if !yield(batch, nil) {
+			return false
+		}
+	}
+	return true
+}
+
+func expand(codec int64, body []byte) ([]byte, error) {
+	var in io.Reader = bytes.NewReader(body)
+	switch codec {
+	case 0, 3: // clients from before there was a choice leave it at 0
+		var err error
+		if in, err = zlib.NewReader(in); err != nil {
+			return nil, err
+		}
+	case 1:
+		in = lz4.NewReader(in)
+	case 2:
+		decoder, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxFrame))
+		if err != nil {
+			return nil, err
+		}
+		defer decoder.Close()
+		in = decoder
+	default:
+		return nil, fmt.Errorf("unknown compression %d", codec)
+	}
+	expanded, err := io.ReadAll(io.LimitReader(in, maxFrame+1))
+	if len(expanded) > maxFrame {
+		return nil, fmt.Errorf("it is larger than %d bytes", maxFrame)
+	}
+	return expanded, err
+}
+
+// Properties yields each name and value.
+func Properties(data []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		for property := range bytes.SplitSeq(data, []byte{ValueEnd}) {
+			if i := bytes.IndexByte(property, NameEnd); i > 0 && !yield(property[:i], slices.Clip(property[i+1:])) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package rocketmq
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+const (
+	// A broker gives 32 messages a pull, so a backlog is read with several pulls at once, within these bounds.
+	maxPulls, maxPullBytes = 16, 1 << 20
+	// maxFetchBytes bounds what compressed messages expand to; the last one may pass it.
+	maxFetchBytes = 4 << 20
+)
+
+// reader fetches one queue for one lease.
+type reader struct {
+	claim  *claim
+	puller remoting.Puller
+	next   int64
+
+	// stride is how many messages the broker gave to the last open-ended pull, and pulls is how many such stretches
+	// to ask for at once. That doubles while the guess holds and there is a backlog.
+	stride, pulls int
+
+	// A lease's offsets only rise. To go back, the reader sets rewound and next, and revokes the lease.
+	rewound bool
+	revoke  func()
+}
+
+func newReader(c *claim, conn *remoting.Conn, offset int64, revoke func()) *reader {
+	return &reader{
+		claim: c, next: offset, revoke: revoke,
+		puller: remoting.Puller{Conn: conn, Group: c.member.group, Queue: c.queue, Tags: c.subscription.tags},
+	}
+}
+
+func (r *reader) fetch(ctx context.Context, spare []orderly.Message) (orderly.Fetched, error) {
+	stretches, err := r.pull(ctx)
+	if err != nil {
+		return orderly.Fetched{}, err
+	}
+	if i := slices.IndexFunc(stretches, func(p remoting.Pulled) bool { return p.Reset }); i >= 0 {
+		return r.move(ctx, stretches[i])
+	}
+	if stretches[0].Moved {
+		return r.move(ctx, stretches[0])
+	}
+
+	msgs, start, size, used := spare, r.next, 0, 0
+	for i, stretch := range stretches {
+		if r.next != start+int64(i*r.stride) || stretch.Moved {
+			break // the one before came up short
+		}
+		var whole bool
+		if msgs, whole, err = r.decode(msgs, stretch, &size); !whole {
+			break
+		}
+		used++
+	}
+	if len(stretches) == 1 {
+		r.stride = int(r.next - start)
+	}
+	r.pulls = 1
+	if used == len(stretches) && r.stride > 0 && len(r.puller.Tags) == 0 {
+		backlog := (stretches[used-1].End - r.next) / int64(r.stride)
+		r.pulls = int(min(int64(min(2*used, maxPulls, used*maxPullBytes/(size+1))), backlog))
+	}
+	if r.next > start {
+		err = nil // hand over what came before the bad message; the next fetch meets it again
+	}
+	return orderly.Fetched{Messages: msgs, Next: r.next}, err
+}
+
+func (r *reader) pull(ctx context.Context) ([]remoting.Pulled, error) {
+	if pulls := r.pulls; pulls > 1 {
+		r.pulls = 1
+		return r.puller.Pull(ctx, r.next, r.stride, pulls)
+	}
+	stretch, err := r.puller.Poll(ctx, r.next)
+	return []remoting.Pulled{stretch}, err
+}
+
+// decode appends the stretch's messages and moves past them. It reports whether it got to the end.
+func (r *reader) decode(msgs []orderly.Message, stretch remoting.Pulled, size *int) (_ []orderly.Message, whole bool, _ error) {
+	name := r.claim.name
+	for record, err := range remoting.ReadRecords(stretch.Records) {
+		if err != nil || *size > maxFetchBytes {
+			return msgs, false, err
+		}
+		if record.Offset < r.next {
+			continue // the start of a batch that is stored as one message
+		}
+		*size += len(record.Body) + len(record.Properties)
+		msg := orderly.Message{Topic: name.Topic, Origin: orderly.Origin{Broker: name.Broker, Queue: name.ID}}
+		if first := decodeMessage(&msg, record); r.claim.subscription.retries && len(first) > 0 {
+			msg.Topic = r.claim.member.cluster.unqualify(string(first))
+		}
+		if r.wants(&msg) {
+			if err := r.setKey(&msg); err != nil {
+				return msgs, false, err
+			}
+			msgs = append(msgs, msg)
+		}
+		r.next = record.Offset + 1
+	}
+	r.next = max(r.next, stretch.Next)
+	return msgs, true, nil
+}
+
+// wants filters again, because the broker compares only the hashes of tags.
+func (r *reader) wants(msg *orderly.Message) bool {
+	if len(r.puller.Tags) == 0 {
+		return true
+	}
+	tag, _ := msg.Header(HeaderTag)
+	return slices.Contains(r.puller.Tags, string(tag))
+}
+
+func (r *reader) setKey(msg *orderly.Message) (err error) {
+	key := r.claim.member.cfg.Key
+	if key == nil {
+		return nil
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("rocketmq: SourceConfig.Key panicked at offset %d: %v", msg.Origin.Offset, cause)
+		}
+	}()
+	msg.Key = key(*msg)
+	return nil
+}
+
+// move follows the broker to another offset.
+func (r *reader) move(ctx context.Context, to remoting.Pulled) (orderly.Fetched, error) {
+	from, log := r.next, r.claim.member.log.With("queue", r.claim.name.String())
+	switch {
+	case to.Reset:
+		r.next = to.Next
+		log.Info("rocketmq: the group's offset was reset", "from", from, "to", r.next)
+	case from > to.End:
+		// The broker suggests the end, which would skip whatever was stored since it lost its tail.
+		r.next = to.Oldest
+		log.Error("rocketmq: the offset is past the end of the queue, which has lost messages or was made anew; "+
+			"starting again at the oldest", "from", from, "to", r.next)
+	case to.Next <= from:
+		return orderly.Fetched{}, fmt.Errorf("rocketmq: the broker refuses offset %d, and has %d to %d", from, to.Oldest, to.End)
+	default:
+		if r.next = to.Next; from > 0 {
+			log.Error("rocketmq: the broker deleted messages before they were handled", "from", from, "to", r.next)
+		}
+	}
+	if r.next >= from {
+		return orderly.Fetched{Next: r.next}, nil
+	}
+	r.rewound = true
+	r.revoke()
+	<-ctx.Done()
+	return orderly.Fetched{}, ctx.Err()
+}

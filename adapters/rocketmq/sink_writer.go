@@ -1,0 +1,97 @@
+package rocketmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// writer stores one queue's batches on that queue's broker, and nowhere else.
+type writer struct {
+	sink  *Sink
+	queue remoting.Queue
+	// master is the broker's last known address. It is looked up again only after a failure, so sending goes on
+	// while the name servers are down.
+	master string
+	failed bool
+}
+
+// routeMaxAge lets the queues of a topic share a look-up.
+const routeMaxAge = time.Second
+
+func (w *writer) write(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+	if len(batch.Messages) == 0 {
+		return nil
+	}
+	failure := w.send(ctx, batch.Messages)
+	if w.failed = failure.Err != nil; !w.failed {
+		return nil
+	}
+	if w.sink.nameServers.Pool.Closed() {
+		failure.Err, failure.Remedy = errSinkClosed, orderly.GiveUp
+	}
+	failure.Err = fmt.Errorf("rocketmq: sending to %s/%s/%d: %w", w.queue.Topic, w.queue.BrokerName, w.queue.QueueId, failure.Err)
+	return []orderly.SinkError{failure}
+}
+
+func (w *writer) send(ctx context.Context, msgs []orderly.Message) orderly.SinkError {
+	conn, err := w.connect(ctx)
+	if err != nil {
+		return orderly.SinkError{Err: err, Remedy: remedyFor(err)}
+	}
+	body, born := encodeBatch(msgs)
+	if len(body) > w.sink.maxBytes {
+		return orderly.SinkError{Remedy: orderly.Split, Err: fmt.Errorf(
+			"the message takes %d bytes with its properties, and MaxMessageSize is %d", len(body), w.sink.maxBytes)}
+	}
+	if err := conn.Send(ctx, w.queue, born, body); err != nil {
+		return judgeSend(err)
+	}
+	return orderly.SinkError{}
+}
+
+func (w *writer) connect(ctx context.Context) (*remoting.Conn, error) {
+	if w.master == "" || w.failed {
+		route, err := w.sink.route(ctx, w.queue.Topic, routeMaxAge)
+		switch master := route[w.queue.BrokerName].Master; {
+		case master != "":
+			w.master = master
+		case err == nil:
+			// Its old address may be another broker's by now, and a broker does not check whose name a send bears.
+			w.master = ""
+			return nil, errors.New("the broker has no live master; its keys wait for it")
+		case w.master == "" || remoting.Refused(err, remoting.TopicNotExist):
+			return nil, err
+		}
+	}
+	return w.sink.nameServers.Pool.Get(ctx, w.master)
+}
+
+// judgeSend says what a failed send means. Whatever is not known to have stored nothing may have.
+func judgeSend(err error) orderly.SinkError {
+	refusal, ok := errors.AsType[*remoting.RefusalError](err)
+	if !ok {
+		return orderly.SinkError{Err: err, Remedy: orderly.Retry, MaybeStored: !errors.Is(err, remoting.ErrNotSent)}
+	}
+	says := func(text string) bool { return strings.Contains(refusal.Remark, text) }
+	switch code := refusal.Code; {
+	case code == remoting.FlushDiskTimeout, code == remoting.FlushReplicaTimeout, code == remoting.ReplicaNotAvailable:
+		// The master has the batch, so each further attempt would store one more copy.
+		err = fmt.Errorf("the master has the messages, but could not confirm its flush or its replica: %w", err)
+		return orderly.SinkError{Err: err, Remedy: orderly.GiveUp, MaybeStored: true}
+	case code == remoting.MessageIllegal, code == remoting.SystemError && says("size exceeded"):
+		return orderly.SinkError{Err: err, Remedy: orderly.Split}
+	case code == remoting.SystemBusy, code == remoting.ServiceNotAvailable,
+		code == remoting.NoPermission && says("sending message is forbidden"): // read-only for maintenance
+		return orderly.SinkError{Err: err, Remedy: orderly.Retry}
+	case remoting.Denied(err), code == remoting.TopicNotExist, code == remoting.InvalidParameter, code == remoting.NotSupported,
+		code == remoting.SystemError && says("is illegal"): // how brokers before 5.3.2 refuse a queue id
+		return orderly.SinkError{Err: err, Remedy: orderly.GiveUp}
+	}
+	return orderly.SinkError{Err: err, Remedy: orderly.Retry, MaybeStored: true}
+}
