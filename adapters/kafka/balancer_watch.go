@@ -6,20 +6,21 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"sync"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
 	"github.com/evenkeel/evenkeel/core/allocate"
 	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
 const (
-	// The first pause lets the join arrive, so that the group is not seen as it was before.
-	balancerFirstPause   = 100 * time.Millisecond
+	balancerFirstPause   = 50 * time.Millisecond
 	balancerLongestPause = time.Second
+	// Under another protocol nothing shows whether the join has arrived, so early sightings are not final.
+	balancerJoinTime = 3 * time.Second
 	// Four times kafka-go's default rebalance timeout. It also bounds the life of a watch that nobody closes.
 	balancerWatchLimit = 2 * time.Minute
 )
@@ -36,10 +37,9 @@ type balancerWatcher struct {
 }
 
 func newBalancerWatcher(balancer *Balancer, cfg BalancerConfig) (*balancerWatcher, error) {
-	for _, broker := range cfg.Brokers {
-		if _, _, err := net.SplitHostPort(broker); err != nil {
-			return nil, fmt.Errorf("BalancerConfig.Brokers: %w", err)
-		}
+	var err error
+	if cfg.Brokers, err = wire.Addresses(cfg.Brokers); err != nil {
+		return nil, fmt.Errorf("BalancerConfig.Brokers: %w", err)
 	}
 	return &balancerWatcher{balancer: balancer, cfg: cfg, stop: func() {}}, nil
 }
@@ -78,11 +78,12 @@ func (w *balancerWatcher) watch(ctx context.Context, token uint64) {
 	defer transport.CloseIdleConnections()
 	client := &kafkago.Client{Addr: kafkago.TCP(w.cfg.Brokers...), Transport: transport}
 
-	const failuresBeforeLog = 5 // a new cluster needs a moment to elect coordinators
-	failures := 0
+	const failuresBeforeLog = 6 // a new cluster needs a moment to elect coordinators
+	failures, started := 0, time.Now()
 	for pause := retry.New(balancerFirstPause, balancerLongestPause); pause.Wait(ctx); {
-		done, err := w.look(ctx, client, token)
-		if done {
+		sighting, err := w.look(ctx, client, token)
+		if sighting == balancerSawJoin || sighting == balancerSawOtherProtocol && time.Since(started) > balancerJoinTime {
+			w.balancer.logger.Debug("kafka: learned the group's assignments", "group", w.cfg.Group)
 			return
 		}
 		if err != nil && ctx.Err() == nil {
@@ -98,26 +99,34 @@ func (w *balancerWatcher) watch(ctx context.Context, token uint64) {
 	}
 }
 
-// look reports whether there is nothing more to learn about this join.
-func (w *balancerWatcher) look(ctx context.Context, client *kafkago.Client, token uint64) (done bool, err error) {
+// balancerSighting is what a description of the group revealed.
+type balancerSighting int
+
+const (
+	balancerSawNothing balancerSighting = iota
+	balancerSawJoin
+	balancerSawOtherProtocol
+)
+
+func (w *balancerWatcher) look(ctx context.Context, client *kafkago.Client, token uint64) (balancerSighting, error) {
 	groups, err := w.candidates(ctx, client)
 	if err != nil || len(groups) == 0 {
-		return false, err
+		return balancerSawNothing, err
 	}
 	described, err := client.DescribeGroups(ctx, &kafkago.DescribeGroupsRequest{GroupIDs: groups})
 	if err != nil {
-		return false, err
+		return balancerSawNothing, err
 	}
 	for _, group := range described.Groups {
 		if group.GroupID == w.cfg.Group && group.Error != nil {
-			return false, group.Error
+			return balancerSawNothing, group.Error
 		}
-		if group.GroupState == "Stable" && w.learn(group, token) {
+		if sighting := w.learn(group, token); sighting != balancerSawNothing {
 			w.cfg.Group = group.GroupID
-			return true, nil
+			return sighting, nil
 		}
 	}
-	return false, nil
+	return balancerSawNothing, nil
 }
 
 func (w *balancerWatcher) candidates(ctx context.Context, client *kafkago.Client) ([]string, error) {
@@ -137,36 +146,41 @@ func (w *balancerWatcher) candidates(ctx context.Context, client *kafkago.Client
 	return groups, listed.Error
 }
 
-// learn takes history from a stable group, and reports whether the group is the outcome of the join.
-func (w *balancerWatcher) learn(group kafkago.DescribeGroupsResponseGroup, token uint64) bool {
-	shares := make(map[string][]allocate.Queue, len(group.Members))
-	joined, otherProtocol := false, true
+// learn takes history from group, if it is this member's and is stable.
+func (w *balancerWatcher) learn(group kafkago.DescribeGroupsResponseGroup, token uint64) balancerSighting {
+	if group.GroupState != "Stable" {
+		return balancerSawNothing
+	}
+	var plan allocate.PlanBuilder
+	var own map[string][]int
+	otherProtocol := true
 	for _, member := range group.Members {
 		data, ours := decodeBalancerUserData(member.MemberMetadata.UserData)
 		otherProtocol = otherProtocol && !ours
-		id, owned := cmp.Or(data.name, member.MemberID), map[string][]int{}
+		owned := map[string][]int{}
 		for _, topic := range member.MemberAssignments.Topics {
 			owned[topic.Topic] = topic.Partitions
 			for _, partition := range topic.Partitions {
-				shares[id] = append(shares[id], allocate.Queue{Topic: topic.Topic, ID: partition})
+				plan.Add(cmp.Or(data.name, member.MemberID), allocate.Queue{Topic: topic.Topic, ID: partition})
 			}
 		}
 		if data.token == token {
-			// A description has no generation, so the clock orders these claims.
-			w.balancer.claim(uint64(time.Now().UnixMilli()), owned)
-			joined = true
+			own = owned
 		}
 	}
-	// While a rolling switch keeps the group on another protocol, no token shows. The
-	// whole plan is kept instead, so that the switch itself moves as little as it can.
-	if !joined && (!otherProtocol || group.GroupID != w.cfg.Group) {
-		return false
-	}
-	if !joined {
+	switch {
+	case own != nil:
+		// A description has no generation, so the clock orders these claims.
+		w.balancer.claim(uint64(time.Now().UnixMilli()), own)
+		w.balancer.remember(plan.Plan())
+		return balancerSawJoin
+	case otherProtocol && group.GroupID == w.cfg.Group:
+		// While a rolling switch keeps the group on another protocol, no token shows.
+		// The whole plan still lets the switch itself move as little as it can.
 		w.balancer.claim(0, nil)
+		w.balancer.remember(plan.Plan())
+		return balancerSawOtherProtocol
+	default:
+		return balancerSawNothing
 	}
-	if plan, err := allocate.NewPlan(shares); err == nil {
-		w.balancer.remember(plan)
-	}
-	return true
 }
