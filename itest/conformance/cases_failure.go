@@ -108,7 +108,7 @@ func stuckQueueIsBounded(t *trial) {
 
 func keyGoesOnAfterDeadLetter(t *trial) {
 	deadTopic, deadGroup := t.topic+"-dead", t.group+"-dead"
-	t.createTopic(deadTopic, 1, deadGroup)
+	t.createTopic(deadTopic, t.queues, deadGroup)
 	keys := someKeys(3)
 	store := t.producer().DeadLetter(deadTopic)
 	m := t.join(role{

@@ -30,7 +30,8 @@ type Harness struct {
 	CreateTopic func(ctx context.Context, topic string, queues int, groups []string) error
 	// NewSink and NewSource must make every connection through via, which is how the suite cuts, delays and
 	// black-holes one client. Give sources the shortest session that is safe, since some cases wait for it to pass.
-	NewSink   func(via *proxy.Network) (Sink, error)
+	// A sink is used only for topics with that many queues.
+	NewSink   func(via *proxy.Network, queues int) (Sink, error)
 	NewSource func(via *proxy.Network, group, topic string) (Source, error)
 
 	// Restart, if set, restarts the broker with its data, at the same address. It adds a case, which runs last.

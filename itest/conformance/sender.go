@@ -23,7 +23,7 @@ type sender struct {
 // newSender uses the sink's own selector if it is given none.
 func (t *trial) newSender(selector route.Selector) *sender {
 	via := t.network()
-	sink, err := t.NewSink(via)
+	sink, err := t.NewSink(via, t.queues)
 	t.must("making a sink", err)
 	t.cleanup(func() { t.must("closing a sink", sink.Close()) })
 	producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{

@@ -28,6 +28,7 @@ type trial struct {
 	log   logBook
 
 	topic, group, otherGroup string
+	queues                   int
 
 	// These belong to the case's own goroutine.
 	gates    []func()
@@ -41,7 +42,7 @@ type trial struct {
 
 func try(ctx context.Context, h Harness, c testCase) (log string, errs []error) {
 	name := "conformance-" + strings.ToLower(rand.Text()[:12])
-	t := &trial{Harness: h, ctx: ctx, topic: name, group: name + "-a", otherGroup: name + "-b"}
+	t := &trial{Harness: h, ctx: ctx, topic: name, group: name + "-a", otherGroup: name + "-b", queues: c.queues}
 	t.isolated(func() {
 		t.createTopic(t.topic, c.queues, t.group, t.otherGroup)
 		// Goroutines inherit labels, which tells this case's from those of the cases beside it.

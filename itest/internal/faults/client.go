@@ -38,8 +38,8 @@ func Orderly(h conformance.Harness) Client {
 	return Client{
 		CreateTopic:   h.CreateTopic,
 		LosesLastAcks: h.LosesLastAcks,
-		NewSender: func(via *proxy.Network, _ string, _ int) (Sender, error) {
-			sink, err := h.NewSink(via)
+		NewSender: func(via *proxy.Network, _ string, queues int) (Sender, error) {
+			sink, err := h.NewSink(via, queues)
 			if err != nil {
 				return Sender{}, err
 			}

@@ -1,0 +1,8 @@
+// Package harness connects each adapter to the conformance and fault suites. A function named for a broker takes the
+// running broker. One that ends in At takes only addresses, for other processes, and may leave CreateTopic unset.
+package harness
+
+import "time"
+
+// Session is how long a silent member keeps its queues: short, but safe on a busy machine.
+const Session = 6 * time.Second

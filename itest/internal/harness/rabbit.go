@@ -1,0 +1,49 @@
+package harness
+
+import (
+	"context"
+	"net"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evenkeel/evenkeel/adapters/rabbit"
+	"github.com/evenkeel/evenkeel/itest/conformance"
+	"github.com/evenkeel/evenkeel/itest/proxy"
+)
+
+// RabbitAt returns the harness for the broker at url, with queues of the given type.
+func RabbitAt(url string, queueType rabbit.QueueType) conformance.Harness {
+	brokers := []string{url}
+	client := func(via *proxy.Network) amqp.Config {
+		return amqp.Config{
+			Heartbeat: Session / 2,
+			Dial:      func(network, addr string) (net.Conn, error) { return via.Dial(context.Background(), network, addr) },
+		}
+	}
+	return conformance.Harness{
+		CreateTopic: func(ctx context.Context, topic string, queues int, groups []string) error {
+			for _, group := range groups {
+				if err := rabbit.Declare(ctx, rabbit.DeclareConfig{
+					Brokers: brokers, Group: group, Topics: []string{topic},
+					Topology: rabbit.Topology{Shards: queues, QueueType: queueType},
+				}); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+		NewSink: func(via *proxy.Network, _ int) (conformance.Sink, error) {
+			return rabbit.NewSink(rabbit.SinkConfig{Brokers: brokers, Client: client(via)})
+		},
+		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
+			return rabbit.NewSource(rabbit.SourceConfig{
+				Brokers: brokers, Client: client(via), Group: group, Topics: []string{topic},
+				HeartbeatTimeout: Session, WarmUp: 500 * time.Millisecond,
+			})
+		},
+		LosesLastAcks:  queueType != rabbit.Classic,
+		DeclaresTopics: true,
+		Session:        Session,
+	}
+}

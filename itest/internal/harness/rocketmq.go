@@ -1,0 +1,63 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/evenkeel/evenkeel/adapters/rocketmq"
+	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/itest/conformance"
+	"github.com/evenkeel/evenkeel/itest/proxy"
+)
+
+// RocketMQLock is how long a broker keeps a lock. A source trusts it for half as long.
+const RocketMQLock = 2 * Session
+
+// RocketMQConfig returns what the brokers of [RocketMQ] must be started with: they soon give up on a silent member.
+func RocketMQConfig() itest.RocketMQConfig {
+	return itest.RocketMQConfig{
+		JavaFlags: []string{fmt.Sprint("-Drocketmq.broker.rebalance.lockMaxLiveTime=", RocketMQLock.Milliseconds())},
+		Settings:  map[string]string{"channelExpiredTimeout": fmt.Sprint(RocketMQLock.Milliseconds())},
+	}
+}
+
+// RocketMQ returns the harness for a cluster. A topic is spread over all brokers if its queues divide evenly.
+func RocketMQ(cluster *itest.RocketMQ) conformance.Harness {
+	h := RocketMQAt(cluster.NameServers()[0], cluster.BrokerNames())
+	h.CreateTopic = func(ctx context.Context, topic string, queues int, _ []string) error {
+		brokers := slices.Collect(maps.Keys(layout(cluster.BrokerNames(), queues)))
+		return cluster.CreateTopic(ctx, itest.RocketMQTopic{Name: topic, Queues: queues / len(brokers), Brokers: brokers})
+	}
+	return h
+}
+
+// RocketMQAt returns the harness for a name server and the names of its brokers.
+func RocketMQAt(nameServer string, brokers []string) conformance.Harness {
+	return conformance.Harness{
+		NewSink: func(via *proxy.Network, queues int) (conformance.Sink, error) {
+			return rocketmq.NewSink(rocketmq.SinkConfig{
+				NameServers: []string{nameServer}, Client: rocketmq.ClientConfig{Dial: via.Dial}, Layout: layout(brokers, queues),
+			})
+		},
+		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
+			return rocketmq.NewSource(rocketmq.SourceConfig{
+				NameServers: []string{nameServer}, Client: rocketmq.ClientConfig{Dial: via.Dial},
+				Group: group, Topics: []string{topic}, LockTimeout: RocketMQLock,
+			})
+		},
+		Session: RocketMQLock,
+	}
+}
+
+func layout(brokers []string, queues int) rocketmq.Layout {
+	if queues%len(brokers) != 0 {
+		brokers = brokers[:1]
+	}
+	l := rocketmq.Layout{}
+	for _, broker := range brokers {
+		l[broker] = queues / len(brokers)
+	}
+	return l
+}
