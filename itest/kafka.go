@@ -13,8 +13,6 @@ import (
 	"strings"
 )
 
-const kafkaClassPath = "/opt/kafka/libs/*"
-
 // KafkaConfig describes a KRaft cluster. The zero value is one plain node.
 type KafkaConfig struct {
 	// Image defaults to $EVENKEEL_KAFKA_IMAGE, or else apache/kafka.
@@ -99,7 +97,7 @@ func (k *Kafka) Tools() *Container { return k.pod.tools }
 // Java runs a main class from Kafka's jars in Tools and returns its standard
 // output. For example, kafka-topics.sh is org.apache.kafka.tools.TopicCommand.
 func (k *Kafka) Java(ctx context.Context, class string, args ...string) (string, error) {
-	return k.pod.tools.Exec(ctx, slices.Concat([]string{"java"}, javaFlags(false), []string{"-cp", kafkaClassPath, class}, args)...)
+	return k.pod.tools.Exec(ctx, slices.Concat(kafkaJava(false), []string{class}, args)...)
 }
 
 // Close removes the cluster and its data. Further calls do nothing.
@@ -112,14 +110,14 @@ func (k *Kafka) describe(p *pod, cfg KafkaConfig) (err error) {
 	if err := k.choosePorts(p, cfg); err != nil {
 		return err
 	}
+	p.files = merge(k.certs.files, map[string]string{"log4j2.properties": kafkaLogging})
 	clusterID := rand.Text()[:21] + "A" // 16 bytes in base64
 	for id := range cfg.Nodes {
 		p.add(fmt.Sprintf("Kafka node %d", id), process{
 			command: []string{"sh", "-c", kafkaScript(cfg, clusterID)},
-			files: k.certs.with(map[string]string{
+			files: map[string]string{
 				"server.properties": properties(kafkaSettings(cfg), k.nodeSettings(cfg, id), cfg.Settings),
-				"log4j2.properties": kafkaLogging,
-			}),
+			},
 		}, func(ctx context.Context) error { return k.nodeReady(ctx, id) })
 	}
 	return nil
@@ -158,12 +156,14 @@ func (k *Kafka) choosePorts(p *pod, cfg KafkaConfig) (err error) {
 	return nil
 }
 
+func kafkaJava(fullSpeed bool) []string {
+	return slices.Concat([]string{"java"}, javaFlags(fullSpeed),
+		[]string{"-Dlog4j2.configurationFile=" + configDir + "/log4j2.properties", "-cp", "/opt/kafka/libs/*"})
+}
+
 // kafkaScript formats the storage on a node's first start, and runs the broker.
 func kafkaScript(cfg KafkaConfig, clusterID string) string {
-	java := func(fullSpeed bool) string {
-		return fmt.Sprintf("java %s -Dlog4j2.configurationFile=%s/log4j2.properties -cp '%s'",
-			strings.Join(javaFlags(fullSpeed), " "), configDir, kafkaClassPath)
-	}
+	java := func(fullSpeed bool) string { return strings.Join(kafkaJava(fullSpeed), " ") }
 	server := configDir + "/server.properties"
 	format := fmt.Sprintf("%s kafka.tools.StorageTool format --cluster-id %s --config %s", java(false), clusterID, server)
 	if c := cfg.Credentials; c.set() {
@@ -171,11 +171,12 @@ func kafkaScript(cfg KafkaConfig, clusterID string) string {
 			format += fmt.Sprintf(" --add-scram '%s=[name=%s,password=%s]'", mechanism, c.User, c.Password)
 		}
 	}
-	return fmt.Sprintf("set -e; [ -d %s ] || %s; exec %s kafka.Kafka %s", dataDir, format, java(cfg.FullSpeed), server)
+	return fmt.Sprintf("set -ef; [ -d %s ] || %s; exec %s kafka.Kafka %s", dataDir, format, java(cfg.FullSpeed), server)
 }
 
 const kafkaLogging = `appender.out.type=Console
 appender.out.name=out
+appender.out.target=SYSTEM_ERR
 appender.out.layout.type=PatternLayout
 appender.out.layout.pattern=%d %p %m (%c)%n
 rootLogger.level=WARN

@@ -36,7 +36,8 @@ type pod struct {
 	docker    client.APIClient
 	owner     port
 	locks     []io.Closer
-	published map[port]port // on the host -> in the pod
+	published map[port]port     // on the host -> in the pod
+	files     map[string]string // for every container, as in process
 	tools     *Container
 	nodes     []*Node
 	close     func() error
@@ -44,7 +45,7 @@ type pod struct {
 
 // launch runs build, which describes the nodes, and starts them all.
 func launch(ctx context.Context, image string, build func(*pod) error) (*pod, error) {
-	p := &pod{image: image, published: map[port]port{}}
+	p := &pod{image: image, published: map[port]port{}, files: map[string]string{}}
 	p.close = sync.OnceValue(p.remove)
 	if err := p.start(ctx, build); err != nil {
 		return nil, errors.Join(err, p.close())
@@ -201,7 +202,7 @@ func (p *pod) create(ctx context.Context, run process) (*Container, error) {
 		// The images differ in their users, and copied files belong to root.
 		ConfigModifier: func(c *container.Config) { c.User = "0" },
 	}
-	for name, content := range run.files {
+	for name, content := range merge(p.files, run.files) {
 		request.Files = append(request.Files, testcontainers.ContainerFile{
 			Reader: strings.NewReader(content), ContainerFilePath: configDir + "/" + name, FileMode: 0o644,
 		})
@@ -226,12 +227,18 @@ func (p *pod) create(ctx context.Context, run process) (*Container, error) {
 	return &Container{inner: created, docker: p.docker}, nil
 }
 
-// properties renders layers of settings as key=value lines; later layers win.
-func properties(layers ...map[string]string) string {
+// merge lets later layers win.
+func merge(layers ...map[string]string) map[string]string {
 	merged := map[string]string{}
 	for _, layer := range layers {
 		maps.Copy(merged, layer)
 	}
+	return merged
+}
+
+// properties renders the merged layers as key=value lines.
+func properties(layers ...map[string]string) string {
+	merged := merge(layers...)
 	var text strings.Builder
 	for _, key := range slices.Sorted(maps.Keys(merged)) {
 		fmt.Fprintf(&text, "%s=%s\n", key, merged[key])
@@ -245,5 +252,6 @@ func javaFlags(fullSpeed bool) []string {
 	if fullSpeed {
 		return append(flags, "-Xms2g", "-Xmx2g", "-XX:+UseG1GC")
 	}
-	return append(flags, "-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-BytecodeVerificationRemote")
+	return append(flags, "-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
+		"-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote")
 }

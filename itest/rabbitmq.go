@@ -89,12 +89,13 @@ func (r *RabbitMQ) describe(p *pod, cfg RabbitMQConfig) (err error) {
 	}
 	r.plain = ports[0]
 	settings := map[string]string{
-		"listeners.tcp.default": fmt.Sprint(r.plain),
-		"default_user":          r.account.User,
-		"default_pass":          r.account.Password,
-		"loopback_users":        "none", // published ports are not loopback to the broker
-		"log.console":           "true",
-		"log.file":              "false",
+		"listeners.tcp.default":  fmt.Sprint(r.plain),
+		"default_user":           r.account.User,
+		"default_pass":           r.account.Password,
+		"loopback_users":         "none", // published ports are not loopback to the broker
+		"log.console":            "true",
+		"log.console.use_colors": "false",
+		"log.file":               "false",
 	}
 	if cfg.TLS {
 		r.secure = ports[1]
@@ -109,6 +110,7 @@ func (r *RabbitMQ) describe(p *pod, cfg RabbitMQConfig) (err error) {
 			return err
 		}
 	}
+	p.files = r.certs.files
 	r.Node = p.add("RabbitMQ", process{
 		command: []string{"rabbitmq-server"},
 		env: map[string]string{
@@ -121,21 +123,25 @@ func (r *RabbitMQ) describe(p *pod, cfg RabbitMQConfig) (err error) {
 			// Erlang sizes a table by the limit on open files, which can be huge here.
 			"ERL_MAX_PORTS": "65536",
 		},
-		files: r.certs.with(map[string]string{
+		files: map[string]string{
 			"rabbitmq.conf":   properties(settings, cfg.Settings),
 			"enabled_plugins": "[" + strings.Join(cfg.Plugins, ",") + "].\n",
-		}),
+		},
 	}, r.ready)
 	return nil
 }
 
 func (r *RabbitMQ) ready(ctx context.Context) error {
-	conn, err := dial(ctx, r.plain)
+	// The TLS listener opens after the plain one.
+	conn, err := dial(ctx, cmp.Or(r.secure, r.plain))
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	client, err := amqp.DialConfig(r.URL(), amqp.Config{Dial: func(string, string) (net.Conn, error) { return conn, nil }})
+	client, err := amqp.DialConfig(cmp.Or(r.SecureURL(), r.URL()), amqp.Config{
+		TLSClientConfig: r.TLS(),
+		Dial:            func(string, string) (net.Conn, error) { return conn, nil },
+	})
 	if err != nil {
 		return err
 	}

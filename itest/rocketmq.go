@@ -151,7 +151,7 @@ func rocketMQCommand(tool, dir string, args ...string) []string {
 }
 
 func (r *RocketMQ) javaFlags(fullSpeed bool) []string {
-	flags := append(javaFlags(fullSpeed), "-Duser.home="+dataDir)
+	flags := append(javaFlags(fullSpeed), "-Duser.home="+dataDir, "-Drmq.logback.configurationFile="+configDir+"/logback.xml")
 	for _, name := range []string{"java.nio", "sun.nio.ch", "jdk.internal.ref"} {
 		flags = append(flags, "--add-opens=java.base/"+name+"=ALL-UNNAMED")
 	}
@@ -162,19 +162,20 @@ func (r *RocketMQ) javaFlags(fullSpeed bool) []string {
 }
 
 func (r *RocketMQ) server(class, settings string, flags []string) process {
-	flags = append(flags, "-Drmq.logback.configurationFile="+configDir+"/logback.xml")
 	if r.TLS() != nil {
 		flags = append(flags, "-Dtls.server.mode=enforcing", "-Dtls.test.mode.enable=false",
 			"-Dtls.server.certPath="+configDir+"/"+certFile, "-Dtls.server.keyPath="+configDir+"/"+keyFile)
 	}
 	return process{
 		command: rocketMQCommand("java", configDir, append(flags, class, "-c", configDir+"/server.properties")...),
-		files:   r.certs.with(map[string]string{"server.properties": settings, "logback.xml": rocketMQLogging}),
+		files:   map[string]string{"server.properties": settings},
 	}
 }
 
 const rocketMQLogging = `<configuration>
+  <statusListener class="org.apache.rocketmq.logging.ch.qos.logback.core.status.NopStatusListener"/>
   <appender name="out" class="org.apache.rocketmq.logging.ch.qos.logback.core.ConsoleAppender">
+    <target>System.err</target>
     <encoder><pattern>%d %p %m \(%c\)%n</pattern></encoder>
   </appender>
   <root level="WARN"><appender-ref ref="out"/></root>
@@ -185,6 +186,7 @@ func (r *RocketMQ) describe(p *pod, cfg RocketMQConfig) (err error) {
 	if r.certs, err = newCertificates(cfg.TLS); err != nil {
 		return err
 	}
+	p.files = merge(r.certs.files, map[string]string{"logback.xml": rocketMQLogging})
 	ports, err := p.publish(1 + cfg.Brokers)
 	if err != nil {
 		return err

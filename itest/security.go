@@ -9,7 +9,6 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
-	"maps"
 	"net"
 	"regexp"
 	"time"
@@ -110,10 +109,4 @@ func (c certificates) clientConfig() *tls.Config {
 		return nil
 	}
 	return &tls.Config{RootCAs: c.roots, ServerName: loopback.String(), MinVersion: tls.VersionTLS12}
-}
-
-// with returns the certificate files together with others.
-func (c certificates) with(files map[string]string) map[string]string {
-	maps.Copy(files, c.files)
-	return files
 }
