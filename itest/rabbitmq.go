@@ -94,7 +94,7 @@ func (r *RabbitMQ) describe(p *pod, cfg RabbitMQConfig) (err error) {
 		"default_pass":           r.account.Password,
 		"loopback_users":         "none", // published ports are not loopback to the broker
 		"log.console":            "true",
-		"log.console.use_colors": "false",
+		"log.console.use_colors": "off",
 		"log.file":               "false",
 	}
 	if cfg.TLS {
