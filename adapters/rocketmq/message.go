@@ -81,9 +81,6 @@ func checkMessage(msg orderly.Message) error {
 			return fmt.Errorf("rocketmq: the header %.100q is reserved; the sharding key is Message.Key, "+
 				"and delays and transactions do not keep order", h.Key)
 		}
-		if h.Key == HeaderTag && len(h.Value) > 0 && !fitsProperty(h.Value) {
-			return fmt.Errorf("rocketmq: the tag %.100q is not plain text", h.Value)
-		}
 		size += len(h.Key) + len(h.Value)
 	}
 	// The allowance covers the id, the times and their names. Most messages are far too small to need measuring.

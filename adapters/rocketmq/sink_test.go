@@ -1,0 +1,117 @@
+package rocketmq
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+func (s *fakeServer) sink(layout Layout) *Sink {
+	sink, err := NewSink(SinkConfig{NameServers: []string{fakeNameServer}, Client: ClientConfig{Dial: s.dial}, Layout: layout})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	s.t.Cleanup(func() { _ = sink.Close() })
+	return sink
+}
+
+var oneMessage = orderly.Batch{Messages: []orderly.Message{{Value: []byte("v")}}}
+
+func TestFailedSendsAreJudged(t *testing.T) {
+	for name, c := range map[string]struct {
+		reply       *remoting.Command
+		remedy      orderly.Remedy
+		maybeStored bool
+	}{
+		"silence":         {nil, orderly.Retry, true},
+		"flush timeout":   {&remoting.Command{Code: 10}, orderly.GiveUp, true},
+		"no replica":      {&remoting.Command{Code: 11}, orderly.GiveUp, true},
+		"replica timeout": {&remoting.Command{Code: 12}, orderly.GiveUp, true},
+		"illegal":         {&remoting.Command{Code: 13}, orderly.Split, false},
+		"too large":       {&remoting.Command{Code: 1, Remark: "RuntimeException: message body size exceeded"}, orderly.Split, false},
+		"busy":            {&remoting.Command{Code: 2}, orderly.Retry, false},
+		"disk full":       {&remoting.Command{Code: 14}, orderly.Retry, false},
+		"read-only":       {&remoting.Command{Code: 16, Remark: "the broker[x] sending message is forbidden"}, orderly.Retry, false},
+		"denied":          {&remoting.Command{Code: 16}, orderly.GiveUp, false},
+		"denied by ACL 1": {&remoting.Command{Code: 1, Remark: "org.apache.rocketmq.acl.common.AclException: no"}, orderly.GiveUp, false},
+		"no topic":        {&remoting.Command{Code: 17}, orderly.GiveUp, false},
+		"anything else":   {&remoting.Command{Code: 1}, orderly.Retry, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newFakeServer(t, 0)
+				write := s.sink(Layout{"a": 1}).Writer(fakeTopic, 0)
+				s.answer(fakeSendBatch, c.reply)
+				got := write(t.Context(), oneMessage)
+				if len(got) != 1 || got[0].Remedy != c.remedy || got[0].MaybeStored != c.maybeStored {
+					t.Errorf("got %+v, want remedy %d and MaybeStored %t", got, c.remedy, c.maybeStored)
+				}
+				if n := len(s.seen(fakeSendBatch)); n != 1 {
+					t.Errorf("one write made %d requests", n)
+				}
+				s.heal()
+				if got := write(t.Context(), oneMessage); got != nil {
+					t.Errorf("the next write failed: %v", got)
+				}
+			})
+		})
+	}
+}
+
+func TestQueuesOfABrokerThatIsDownWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		sink := s.sink(Layout{"a": 1, "b": 2})
+		if n, err := sink.Queues(t.Context(), fakeTopic); n != 3 || err != nil {
+			t.Errorf("got %d queues and %v, want 3", n, err)
+		}
+		got := sink.Writer(fakeTopic, 1)(t.Context(), oneMessage)
+		if len(got) != 1 || got[0].Remedy != orderly.Retry || got[0].MaybeStored || len(s.seen(fakeSendBatch)) > 0 {
+			t.Errorf("got %+v, want a retry and nothing sent", got)
+		}
+	})
+}
+
+func TestMissingTopicIsFinalOnlyIfItsBrokerIsUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for broker, want := range map[string]orderly.Remedy{"a": orderly.GiveUp, "b": orderly.Retry} {
+			_, err := newFakeServer(t, 0).sink(Layout{broker: 1}).Queues(t.Context(), "missing")
+			if got, ok := errors.AsType[*orderly.SinkError](err); !ok || got.Remedy != want {
+				t.Errorf("broker %s: got %#v, want remedy %d", broker, err, want)
+			}
+		}
+	})
+}
+
+func TestSinkReconnectsWithoutNameServers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		write := s.sink(Layout{"a": 1}).Writer(fakeTopic, 0)
+		s.answer(fakeSendBatch, nil)
+		write(t.Context(), oneMessage)
+		s.answer(fakeRoute, nil)
+		if got := write(t.Context(), oneMessage); got != nil {
+			t.Errorf("the write failed: %v", got)
+		}
+	})
+}
+
+func TestCloseEndsAWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		sink := s.sink(Layout{"a": 1})
+		s.answer(fakeSendBatch, nil)
+		time.AfterFunc(time.Second, func() { _ = sink.Close() })
+		write := sink.Writer(fakeTopic, 0)
+		for _, maybeStored := range []bool{true, false} {
+			got := write(t.Context(), oneMessage)
+			if len(got) != 1 || got[0].Remedy != orderly.GiveUp || got[0].MaybeStored != maybeStored || !errors.Is(got[0].Err, errSinkClosed) {
+				t.Errorf("got %+v, want a final failure with MaybeStored %t", got, maybeStored)
+			}
+		}
+	})
+}
