@@ -1,0 +1,73 @@
+// Package allocate_test times one rebalance on the leader of a Kafka group, after one member has joined: from the
+// members' encoded subscriptions and history to the finished assignment. Cases are named members x topics x partitions.
+package allocate_test
+
+import (
+	"testing"
+
+	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+)
+
+var (
+	manyTopics = workload{members: 2000, topics: 100, partitions: 1000}
+	oneTopic   = workload{members: 2000, topics: 1, partitions: 100_000}
+	everyday   = workload{members: 100, topics: 1, partitions: 1000}
+)
+
+func againstFranzGo(b *testing.B, name string, w workload, rounds int) {
+	b.Run(name+w.String(), func(b *testing.B) {
+		g := w.group()
+		measure.Costs(b, "ms", rounds, evenkeel(b, g, allocate.Sticky()), franzGo(b, g))
+	})
+}
+
+// Targets: x-franz of 2 or more on many topics, and of 1 or more on one topic of 100,000 partitions.
+func BenchmarkSticky(b *testing.B) {
+	againstFranzGo(b, "", manyTopics, 15)
+	againstFranzGo(b, "", oneTopic, 41)
+	againstFranzGo(b, "", everyday, 101)
+	shuffled := oneTopic
+	shuffled.shuffled = true
+	againstFranzGo(b, "shuffled/", shuffled, 41)
+}
+
+// Target: x-roundrobin of 1 or more.
+func BenchmarkStable(b *testing.B) {
+	for _, w := range []workload{manyTopics, oneTopic} {
+		b.Run(w.String(), func(b *testing.B) {
+			g := w.group()
+			measure.Costs(b, "ms", 3, evenkeel(b, g, allocate.Stable()), roundRobin(b, g))
+		})
+	}
+}
+
+// BenchmarkGrowth runs the harder cases at one and at ten times the members and partitions, and reports as "growth" how
+// many times longer the larger takes. At the smaller size franz-go runs too, though it ignores zones and weights.
+func BenchmarkGrowth(b *testing.B) {
+	for _, c := range []struct {
+		name     string
+		strategy allocate.Strategy
+		workload workload
+	}{
+		{"sticky-zoned", allocate.Sticky(), workload{zoned: true}},
+		{"sticky-weighted", allocate.Sticky(), workload{weighted: true}},
+		{"sticky-mixed", allocate.Sticky(), workload{mixed: true}},
+		{"stable-weighted", allocate.Stable(), workload{weighted: true}},
+	} {
+		w := c.workload
+		w.members, w.topics, w.partitions = manyTopics.members, manyTopics.topics, manyTopics.partitions
+		var small float64
+		b.Run(c.name+"/1x", func(b *testing.B) {
+			g := w.group()
+			small = measure.Costs(b, "ms", 5, evenkeel(b, g, c.strategy), franzGo(b, g))[0]
+		})
+		w.members, w.partitions = 10*w.members, 10*w.partitions
+		b.Run(c.name+"/10x", func(b *testing.B) {
+			large := measure.Costs(b, "ms", 1, evenkeel(b, w.group(), c.strategy))[0]
+			if small > 0 {
+				b.ReportMetric(large/small, "growth")
+			}
+		})
+	}
+}
