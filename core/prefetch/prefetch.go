@@ -126,7 +126,11 @@ func (c *Controller) Update(s Sample) int {
 
 func (c *Controller) record(s Sample) {
 	elapsed, finished := max(s.Elapsed, 0), float64(max(s.Finished, 0))
-	keep := math.Exp(-min(float64(elapsed)/float64(memoryTime), finished/memoryMessages))
+	keep := 1.0
+	if finished > 0 {
+		byCount := math.Exp(-finished/memoryMessages) * min(memoryMessages/c.finished, 1)
+		keep = max(math.Exp(-float64(elapsed)/float64(memoryTime)), byCount)
+	}
 	c.finished = c.finished*keep + finished
 	c.bytes = c.bytes*keep + float64(max(s.Bytes, 0))
 	c.busy = c.busy*keep + float64(max(s.Busy, 0))
