@@ -48,6 +48,8 @@ const (
 	// messages nor one slow message passes for a trend.
 	memoryTime     = 300 * time.Millisecond
 	memoryMessages = 48
+	// This many slow samples in a row are a trend, and replace the past, which slow messages would take long to fade.
+	slowRun = 8
 
 	// The buffer changes only when it is off by these factors. The gap between them is what stops oscillation.
 	growAt, shrinkAt = 1.5, 3
@@ -66,8 +68,13 @@ type Controller struct {
 	cfg    Config
 	buffer int // the window less one delivery per worker
 
-	finished, bytes, busy float64 // sums that fade; busy is in nanoseconds
-	timed                 float64 // finished, without fading
+	recent tally   // fades
+	timed  float64 // all messages ever finished
+
+	// slow adds up the current run of samples that took far longer than usual, the mean from before that run.
+	slow        tally
+	slowSamples int
+	usual       float64
 
 	// trips holds the latest round trips. The least counts: the others include the queueing that a large window itself
 	// causes, and following them would make it larger still.
@@ -76,6 +83,13 @@ type Controller struct {
 
 	calm, sinceShrink time.Duration
 	grew              bool // since the last shrink
+}
+
+// tally adds up samples. busy is in nanoseconds.
+type tally struct{ finished, bytes, busy float64 }
+
+func (t *tally) add(keep float64, news tally) {
+	*t = tally{t.finished*keep + news.finished, t.bytes*keep + news.bytes, t.busy*keep + news.busy}
 }
 
 // New returns a controller whose window starts at one delivery per worker.
@@ -106,7 +120,7 @@ func (c *Controller) Window() int { return max(c.cfg.Workers+c.buffer, 1) }
 // Update takes a sample into account and returns the window.
 func (c *Controller) Update(s Sample) int {
 	c.record(s)
-	if c.finished == 0 {
+	if c.recent.finished == 0 {
 		return c.Window()
 	}
 	need, ceiling := c.need()
@@ -126,19 +140,31 @@ func (c *Controller) Update(s Sample) int {
 
 func (c *Controller) record(s Sample) {
 	elapsed, finished := max(s.Elapsed, 0), float64(max(s.Finished, 0))
-	keep := 1.0
-	if finished > 0 {
-		byCount := math.Exp(-finished/memoryMessages) * min(memoryMessages/c.finished, 1)
-		keep = max(math.Exp(-float64(elapsed)/float64(memoryTime)), byCount)
+	news := tally{finished, float64(max(s.Bytes, 0)), float64(max(s.Busy, 0))}
+	c.noteSlowness(news)
+	c.recent.add(math.Exp(-min(float64(elapsed)/float64(memoryTime), finished/memoryMessages)), news)
+	if c.slowSamples >= slowRun && c.slow.busy >= float64(memoryTime)*float64(c.cfg.Workers) {
+		c.recent, c.slow, c.slowSamples = c.slow, tally{}, 0
 	}
-	c.finished = c.finished*keep + finished
-	c.bytes = c.bytes*keep + float64(max(s.Bytes, 0))
-	c.busy = c.busy*keep + float64(max(s.Busy, 0))
 	c.timed += finished
 	c.sinceShrink = min(c.sinceShrink+min(elapsed, time.Hour), time.Hour)
 	if s.RoundTrip > 0 {
 		c.trips[c.nextTrip] = s.RoundTrip
 		c.nextTrip = (c.nextTrip + 1) % len(c.trips)
+	}
+}
+
+func (c *Controller) noteSlowness(news tally) {
+	if c.slowSamples == 0 {
+		c.usual = c.recent.busy / c.recent.finished // NaN at first, which nothing exceeds
+	}
+	switch {
+	case news.finished == 0:
+	case news.busy/news.finished > shrinkAt*c.usual:
+		c.slow.add(1, news)
+		c.slowSamples++
+	default:
+		c.slow, c.slowSamples = tally{}, 0
 	}
 }
 
@@ -150,10 +176,10 @@ func (c *Controller) need() (need, ceiling float64) {
 			trip = t
 		}
 	}
-	perNanosecond := float64(c.cfg.Workers) * c.finished / max(c.busy, 1)
+	perNanosecond := float64(c.cfg.Workers) * c.recent.finished / max(c.recent.busy, 1)
 	ceiling = perNanosecond * float64(c.cfg.AckTimeout) / 4
-	if c.cfg.MaxBytes > 0 && c.bytes > 0 {
-		ceiling = min(ceiling, float64(c.cfg.MaxBytes)*c.finished/c.bytes)
+	if c.cfg.MaxBytes > 0 && c.recent.bytes > 0 {
+		ceiling = min(ceiling, float64(c.cfg.MaxBytes)*c.recent.finished/c.recent.bytes)
 	}
 	return perNanosecond * (2*float64(trip) + float64(slack)), ceiling
 }
