@@ -62,9 +62,11 @@ type Node struct {
 // Start starts a stopped or killed node and waits until it serves clients. A
 // Kafka node needs the controller quorum for that: if several nodes are down,
 // start them concurrently.
-func (n *Node) Start(ctx context.Context) error {
+func (n *Node) Start(ctx context.Context) error { return wrap("start "+n.name, n.start(ctx)) }
+
+func (n *Node) start(ctx context.Context) error {
 	if _, err := n.docker.ContainerStart(ctx, n.inner.GetContainerID(), client.ContainerStartOptions{}); err != nil {
-		return wrap("start "+n.name, err)
+		return err
 	}
 	err := poll(ctx, func(ctx context.Context) error {
 		err := n.ready(ctx)
@@ -77,7 +79,7 @@ func (n *Node) Start(ctx context.Context) error {
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("itest: start %s: %w; its log ends:\n%s", n.name, err, n.logTail(ctx))
+		return fmt.Errorf("%w; the log of %s ends:\n%s", err, n.name, n.logTail(ctx))
 	}
 	return nil
 }

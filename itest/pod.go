@@ -78,7 +78,7 @@ func (p *pod) start(ctx context.Context, build func(*pod) error) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, n := range p.nodes {
-		group.Go(func() error { return n.Start(ctx) })
+		group.Go(func() error { return n.start(ctx) })
 	}
 	return group.Wait()
 }

@@ -3,12 +3,9 @@ package itest
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 )
 
@@ -108,58 +105,8 @@ func (r *RocketMQ) Brokers() []*Node { return slices.Clone(r.pod.nodes[1:]) }
 // Tools returns the container in which Java runs. It stays up when nodes do not.
 func (r *RocketMQ) Tools() *Container { return r.pod.tools }
 
-// Java runs a main class from RocketMQ's jars in Tools and returns its standard
-// output. For example, mqadmin is org.apache.rocketmq.tools.command.MQAdminStartup.
-// NAMESRV_ADDR is set. A program runs on when ctx ends, until Close.
-func (r *RocketMQ) Java(ctx context.Context, class string, args ...string) (string, error) {
-	return r.java(ctx, ".", class, args)
-}
-
-var publicClass = regexp.MustCompile(`(?m)^public\s+(?:final\s+)?class\s+(\w+)`)
-
-// RunJava compiles source, a public class in no package, against RocketMQ's
-// jars, and runs it as Java does.
-func (r *RocketMQ) RunJava(ctx context.Context, source string, args ...string) (string, error) {
-	match := publicClass.FindStringSubmatch(source)
-	if match == nil {
-		return "", errors.New(`itest: RunJava found no line that starts with "public class"`)
-	}
-	class, dir := match[1], dataDir+"/"+rand.Text()
-	file := dir + "/" + class + ".java"
-	if err := r.pod.tools.WriteFile(ctx, file, []byte(source)); err != nil {
-		return "", err
-	}
-	compile := rocketMQCommand("javac", dir, "-J-XX:TieredStopAtLevel=1", "-proc:none", "-encoding", "UTF-8", file)
-	if _, err := r.pod.tools.Exec(ctx, compile...); err != nil {
-		return "", err
-	}
-	return r.java(ctx, dir, class, args)
-}
-
-func (r *RocketMQ) java(ctx context.Context, dir, class string, args []string) (string, error) {
-	command := rocketMQCommand("java", dir, slices.Concat(r.javaFlags(false), []string{class}, args)...)
-	return r.pod.tools.Exec(ctx, append([]string{"env", "NAMESRV_ADDR=" + r.nameServer.addr()}, command...)...)
-}
-
 // Close removes the servers and their data. Further calls do nothing.
 func (r *RocketMQ) Close() error { return wrap("close RocketMQ", r.pod.close()) }
-
-// rocketMQCommand runs a JDK tool with dir and RocketMQ's jars on its class path.
-func rocketMQCommand(tool, dir string, args ...string) []string {
-	const script = `dir=$1; shift; exec "$0" -cp "$dir:$ROCKETMQ_HOME/lib/*" "$@"`
-	return append([]string{"sh", "-c", script, tool, dir}, args...)
-}
-
-func (r *RocketMQ) javaFlags(fullSpeed bool) []string {
-	flags := append(javaFlags(fullSpeed), "-Duser.home="+dataDir, "-Drmq.logback.configurationFile="+configDir+"/logback.xml")
-	for _, name := range []string{"java.nio", "sun.nio.ch", "jdk.internal.ref"} {
-		flags = append(flags, "--add-opens=java.base/"+name+"=ALL-UNNAMED")
-	}
-	if r.TLS() != nil {
-		flags = append(flags, "-Dtls.enable=true")
-	}
-	return flags
-}
 
 func (r *RocketMQ) server(class, settings string, flags []string) process {
 	if r.TLS() != nil {
@@ -167,7 +114,7 @@ func (r *RocketMQ) server(class, settings string, flags []string) process {
 			"-Dtls.server.certPath="+configDir+"/"+certFile, "-Dtls.server.keyPath="+configDir+"/"+keyFile)
 	}
 	return process{
-		command: rocketMQCommand("java", configDir, append(flags, class, "-c", configDir+"/server.properties")...),
+		command: rocketMQJava("", append(flags, class, "-c", configDir+"/server.properties")),
 		files:   map[string]string{"server.properties": settings},
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	_ "embed"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -84,6 +85,22 @@ func TestNoRaceRocketMQOverTLS(t *testing.T) {
 	if err != nil || strings.TrimSpace(out) != "east@one: two words" {
 		t.Fatalf("got %q, %v", out, err)
 	}
+
+	program, err := r.StartJava(ctx, `public class Waiter {
+		public static void main(String[] args) throws Exception {
+			System.out.println(args[0] + System.getenv("NAMESRV_ADDR"));
+			Thread.currentThread().join();
+		}
+	}`, "waiting for ")
+	must(t, err)
+	eventually(ctx, t, func() error {
+		out, err := program.Logs(ctx)
+		if err == nil && !strings.Contains(out, "waiting for "+r.NameServers()[0]) {
+			return fmt.Errorf("it printed %q", out)
+		}
+		return err
+	})
+	must(t, program.Stop(ctx))
 }
 
 func rocketSender(ctx context.Context, t *testing.T, r *itest.RocketMQ, credentials primitive.Credentials) func(topic, body string) (*primitive.SendResult, error) {
