@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"strings"
 	"sync"
 
@@ -189,26 +190,25 @@ func (b *Balancer) assign(members []kafkago.GroupMember, partitions []kafkago.Pa
 	}
 
 	b.mu.Lock()
-	queues, rackless := balancerQueues(partitions, b.racks)
-	remembered := b.plan
+	remembered, racks := b.plan, maps.Clone(b.racks)
 	b.mu.Unlock()
-
-	group := allocate.Group{Members: roster.members, Queues: queues}
-	if allocate.NeedsHistory(b.strategy) {
-		group.Previous = roster.previous(queues, remembered)
-		roster.lendZones(queues, rackless, group.Previous)
-	}
-	plan, err := b.strategy.Allocate(group)
+	rebalance, err := roster.rebalance(b.strategy, partitions, racks, remembered)
 	if err != nil {
 		return nil, err
 	}
-	b.remember(plan)
-
-	assignments, assigned := roster.assignments(plan)
-	if assigned < len(queues) {
-		b.logger.Warn("kafka: the strategy leaves partitions unread", "protocol", b.ProtocolName(), "unread", len(queues)-assigned)
+	plan, err := rebalance.Allocate(b.strategy)
+	if err != nil {
+		return nil, err
 	}
-	return assignments, nil
+	b.mu.Lock()
+	b.plan, b.racks = plan, racks
+	b.mu.Unlock()
+
+	shares, assigned := rebalance.IDs(plan)
+	if assigned < len(partitions) {
+		b.logger.Warn("kafka: the strategy leaves partitions unread", "protocol", b.ProtocolName(), "unread", len(partitions)-assigned)
+	}
+	return roster.assignments(shares), nil
 }
 
 // Close ends any question that the balancer is putting to Brokers, and stops it

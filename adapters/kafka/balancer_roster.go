@@ -2,6 +2,8 @@ package kafka
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -15,6 +17,8 @@ type balancerRoster struct {
 	members   []allocate.Member  // as the strategy sees them: by name, where they have one
 	memberIDs []string           // parallel to members
 	userData  []balancerUserData // parallel to members
+
+	zoned bool // some member has a zone
 
 	unreadable []string // member ids
 	repeated   []string // names
@@ -35,6 +39,7 @@ func newBalancerRoster(members []kafkago.GroupMember) *balancerRoster {
 		if !ok && len(member.UserData) > 0 {
 			r.unreadable = append(r.unreadable, member.ID)
 		}
+		r.zoned = r.zoned || data.zone != ""
 		r.members = append(r.members, allocate.Member{ID: member.ID, Zone: data.zone, Weight: data.weight, Topics: member.Topics})
 		r.memberIDs, r.userData, names = append(r.memberIDs, member.ID), append(r.userData, data), append(names, data.name)
 	}
@@ -42,116 +47,121 @@ func newBalancerRoster(members []kafkago.GroupMember) *balancerRoster {
 	return r
 }
 
-// balancerQueues turns partitions into queues, and adds what they say of brokers'
-// racks to racks. It also returns the indices of the queues whose zone is unknown
-// because their preferred replica has been down for as long as racks was kept.
-func balancerQueues(partitions []kafkago.Partition, racks map[int]string) (queues []allocate.Queue, rackless []int) {
-	queues = make([]allocate.Queue, len(partitions))
-	zones := map[int]string{} // by broker id, for brokers met in this call
-	zoned := false
-	for i := range partitions {
-		partition := &partitions[i]
-		queues[i] = allocate.Queue{Topic: partition.Topic, ID: partition.ID}
-		if len(partition.Replicas) == 0 {
-			continue
-		}
-		preferred := &partition.Replicas[0]
-		zone, known := zones[preferred.ID]
-		if !known {
-			if preferred.Host != "" || preferred.Rack != "" {
-				racks[preferred.ID] = preferred.Rack
-			}
-			if zone, known = racks[preferred.ID]; known {
-				zones[preferred.ID] = zone
-			} else {
-				rackless = append(rackless, i)
-			}
-			zoned = zoned || zone != ""
-		}
-		queues[i].Zone = zone
-	}
-	if !zoned {
-		return queues, nil
-	}
-	return queues, rackless
+// balancerZones finds the zones of partitions: the rack of the preferred replica.
+type balancerZones struct {
+	racks map[int]string // by broker id; kept between rebalances, because metadata omits a broker that is down
+	// lent stands in for the rack of a broker that has been down for as long as racks was kept.
+	lent    func(partition *kafkago.Partition) string
+	unknown bool // some partition needed lent
 }
 
-// previous puts the last plan together: each queue goes to its newest claimant,
-// or else to its remembered owner.
-func (r *balancerRoster) previous(queues []allocate.Queue, remembered allocate.Plan) allocate.Plan {
-	var claimants []int
-	for member, data := range r.userData {
-		if len(data.claims) > 0 {
+func (z *balancerZones) of(partition *kafkago.Partition) string {
+	if len(partition.Replicas) == 0 {
+		return ""
+	}
+	preferred := &partition.Replicas[0]
+	rack, known := z.racks[preferred.ID]
+	if up := preferred.Host != "" || preferred.Rack != ""; up && (!known || rack != preferred.Rack) {
+		rack, known = preferred.Rack, true
+		z.racks[preferred.ID] = rack
+	}
+	if z.unknown = z.unknown || !known; !known && z.lent != nil {
+		return z.lent(partition)
+	}
+	return rack
+}
+
+// balancerRuns joins partitions into runs. With nil zones it leaves their replicas unread, which is much faster.
+func balancerRuns(partitions []kafkago.Partition, zones *balancerZones) iter.Seq[allocate.Run] {
+	return func(yield func(allocate.Run) bool) {
+		var run allocate.Run
+		for i := range partitions {
+			partition, zone := &partitions[i], ""
+			if zones != nil {
+				zone = zones.of(partition)
+			}
+			if partition.ID == run.First+run.Count && partition.Topic == run.Topic && (zones == nil || zone == run.Zone) {
+				run.Count++
+				continue
+			}
+			if !yield(run) {
+				return
+			}
+			run = allocate.Run{Topic: partition.Topic, First: partition.ID, Count: 1, Zone: zone}
+		}
+		yield(run)
+	}
+}
+
+// rebalance puts the group together for strategy, and adds what partitions say of brokers' racks to racks.
+func (r *balancerRoster) rebalance(
+	strategy allocate.Strategy, partitions []kafkago.Partition, racks map[int]string, remembered allocate.Plan,
+) (*allocate.Rebalance, error) {
+	zones := &balancerZones{racks: racks}
+	if strategy == allocate.Stable() || strategy == allocate.Sticky() && !r.zoned {
+		zones = nil // they would change nothing
+	}
+	rebalance, err := allocate.NewRebalance(r.members, balancerRuns(partitions, zones))
+	if err != nil || !allocate.NeedsHistory(strategy) {
+		return rebalance, err
+	}
+	r.addHistory(rebalance, remembered)
+	if zones == nil || !zones.unknown || !slices.ContainsFunc(slices.Collect(maps.Values(racks)), func(rack string) bool { return rack != "" }) {
+		return rebalance, nil
+	}
+
+	// A partition of unknown zone takes that of its previous owner, so that it stays put while its broker is down.
+	previous, zoneOf := rebalance.Previous(), make(map[string]string, len(r.members))
+	for _, member := range r.members {
+		zoneOf[member.ID] = member.Zone
+	}
+	zones.lent = func(partition *kafkago.Partition) string {
+		owner, _ := previous.Owner(allocate.Queue{Topic: partition.Topic, ID: partition.ID})
+		return zoneOf[owner]
+	}
+	if rebalance, err = allocate.NewRebalance(r.members, balancerRuns(partitions, zones)); err == nil {
+		rebalance.Recall(previous, nil)
+	}
+	return rebalance, err
+}
+
+// addHistory gives each partition to its newest claimant, or else to its remembered owner.
+func (r *balancerRoster) addHistory(rebalance *allocate.Rebalance, remembered allocate.Plan) {
+	claimants := make([]int, 0, len(r.members))
+	for member := range r.userData {
+		if len(r.userData[member].claims) > 0 {
 			claimants = append(claimants, member)
 		}
 	}
 	if len(claimants) == 0 {
-		return remembered
+		rebalance.Recall(remembered, nil)
+		return
 	}
 	slices.SortStableFunc(claimants, func(a, b int) int { return cmp.Compare(r.userData[a].epoch, r.userData[b].epoch) })
 	newest := r.userData[claimants[len(claimants)-1]].epoch
+	rebalance.Recall(remembered, func(member int) bool { return r.userData[member].epoch != newest })
 
-	var plan allocate.PlanBuilder // a later Add overrides an earlier one
-	plan.Grow(len(queues))
-	var share []allocate.Queue
-	for member, data := range r.userData {
-		if id := r.members[member].ID; data.epoch != newest {
-			share = remembered.AppendOf(share[:0], id)
-			plan.Add(id, share...)
-		}
+	topics := map[uint32]int{}
+	for i, topic := range rebalance.Topics() {
+		topics[balancerTopicKey(topic)] = i
 	}
-	topics := map[uint32]string{}
-	for i := range queues {
-		if topic := queues[i].Topic; i == 0 || topic != queues[i-1].Topic {
-			topics[balancerTopicKey(topic)] = topic
-		}
-	}
-	for _, member := range claimants {
-		share = share[:0]
-		eachBalancerClaim(r.userData[member].claims, func(topicKey uint32, partition int) {
-			if topic, ok := topics[topicKey]; ok {
-				share = append(share, allocate.Queue{Topic: topic, ID: partition})
+	var buffer []int
+	for _, member := range claimants { // a later claim overrides an earlier one
+		for claims := (balancerReader{data: r.userData[member].claims}); len(claims.data) > 0; {
+			var key uint32
+			key, buffer = claims.claim(buffer[:0])
+			if topic, ok := topics[key]; ok {
+				rebalance.Claim(member, topic, buffer...)
 			}
-		})
-		plan.Add(r.members[member].ID, share...)
-	}
-	return plan.Plan()
-}
-
-// lendZones gives each rackless queue the zone of its previous owner, so that it
-// stays put while its broker is down.
-func (r *balancerRoster) lendZones(queues []allocate.Queue, rackless []int, previous allocate.Plan) {
-	if len(rackless) == 0 {
-		return
-	}
-	zones := make(map[string]string, len(r.members))
-	for _, member := range r.members {
-		zones[member.ID] = member.Zone
-	}
-	for _, i := range rackless {
-		owner, _ := previous.Owner(queues[i])
-		queues[i].Zone = zones[owner]
+		}
 	}
 }
 
-// assignments returns plan in kafka-go's form, and how many partitions it assigns.
-func (r *balancerRoster) assignments(plan allocate.Plan) (kafkago.GroupMemberAssignments, int) {
-	assignments, assigned := make(kafkago.GroupMemberAssignments, len(r.members)), 0
-	var share []allocate.Queue
-	for i, member := range r.members {
-		share = plan.AppendOf(share[:0], member.ID)
-		assigned += len(share)
-		partitions := make([]int, len(share))
-		byTopic := make(map[string][]int, min(len(share), len(member.Topics)))
-		start := 0
-		for j, queue := range share {
-			partitions[j] = queue.ID
-			// A plan keeps each member's queues sorted by topic.
-			if end := j + 1; end == len(share) || share[end].Topic != queue.Topic {
-				byTopic[queue.Topic], start = partitions[start:end:end], end
-			}
-		}
-		assignments[r.memberIDs[i]] = byTopic
+// assignments puts each member's partitions under its member id.
+func (r *balancerRoster) assignments(shares []map[string][]int) kafkago.GroupMemberAssignments {
+	assignments := make(kafkago.GroupMemberAssignments, len(shares))
+	for i, share := range shares {
+		assignments[r.memberIDs[i]] = share
 	}
-	return assignments, assigned
+	return assignments
 }

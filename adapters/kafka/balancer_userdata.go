@@ -68,18 +68,22 @@ func encodeBalancerClaims(owned map[string][]int) []byte {
 	return claims
 }
 
-// eachBalancerClaim visits claims up to the first that is unreadable.
-func eachBalancerClaim(claims []byte, visit func(topicKey uint32, partition int)) {
-	r := balancerReader{data: claims}
-	for len(r.data) >= 4 {
-		topicKey, partition := binary.BigEndian.Uint32(r.take(4)), uint64(0)
-		for count := r.number(); count > 0; count-- {
-			if partition += r.number(); r.failed || partition > math.MaxInt32 {
-				return
-			}
-			visit(topicKey, int(partition))
-		}
+// claim reads what encodeBalancerClaims wrote for one topic, and appends the partitions to a buffer.
+// If that is unreadable, it returns those up to the fault.
+func (r *balancerReader) claim(buffer []int) (topicKey uint32, partitions []int) {
+	key := r.take(4)
+	if r.failed {
+		return 0, buffer
 	}
+	partition := uint64(0)
+	for count := r.number(); count > 0; count-- {
+		if partition += r.number(); r.failed || partition > math.MaxInt32 {
+			*r = balancerReader{failed: true}
+			break
+		}
+		buffer = append(buffer, int(partition))
+	}
+	return binary.BigEndian.Uint32(key), buffer
 }
 
 // balancerReader yields zero values once it has failed, so callers check only at the end.

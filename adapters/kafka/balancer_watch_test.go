@@ -64,7 +64,11 @@ func TestBalancerLearnsItsShareUnderAReader(t *testing.T) {
 		claimed, sizes := map[int]bool{}, [2]int{}
 		for i, b := range []*Balancer{told, searching} {
 			b.mu.Lock()
-			eachBalancerClaim(b.self.claims, func(_ uint32, partition int) { claimed[partition], sizes[i] = true, sizes[i]+1 })
+			claims := balancerReader{data: b.self.claims}
+			_, partitions := claims.claim(nil)
+			for _, partition := range partitions {
+				claimed[partition], sizes[i] = true, sizes[i]+1
+			}
 			b.mu.Unlock()
 		}
 		return len(claimed) == 12 && sizes == [2]int{4, 8}

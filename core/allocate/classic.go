@@ -15,18 +15,19 @@ type average struct{}
 
 func (average) Name() string { return "average" }
 
-func (average) Allocate(g Group) (Plan, error) {
-	return allocateWith(g, func(d *draft) {
-		d.eachTopic(func(t topic, members []int32) {
-			owners := d.owner[t.from:t.to]
-			for i := 0; len(owners) > 0; i++ {
-				left := len(members) - i
-				run := (len(owners) + left - 1) / left
-				fill(owners[:run], members[i])
-				owners = owners[run:]
-			}
-		})
+func (s average) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
+
+func (average) assign(d *draft) error {
+	d.eachTopic(func(t stretch, members []int32) {
+		owners := d.owner[t.from:t.to]
+		for i := 0; len(owners) > 0; i++ {
+			left := len(members) - i
+			run := (len(owners) + left - 1) / left
+			fill(owners[:run], members[i])
+			owners = owners[run:]
+		}
 	})
+	return nil
 }
 
 // Circle deals each topic's queues to its subscribers in turn: 10 queues among 4 members are 0,4,8; 1,5,9; 2,6 and 3,7.
@@ -37,14 +38,15 @@ type circle struct{}
 
 func (circle) Name() string { return "circle" }
 
-func (circle) Allocate(g Group) (Plan, error) {
-	return allocateWith(g, func(d *draft) {
-		d.eachTopic(func(t topic, members []int32) {
-			for owners := d.owner[t.from:t.to]; len(owners) > 0; {
-				owners = owners[copy(owners, members):]
-			}
-		})
+func (s circle) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
+
+func (circle) assign(d *draft) error {
+	d.eachTopic(func(t stretch, members []int32) {
+		for owners := d.owner[t.from:t.to]; len(owners) > 0; {
+			owners = owners[copy(owners, members):]
+		}
 	})
+	return nil
 }
 
 // MachineRoom shares out only the queues in the given rooms, and leaves the rest without an owner. A queue's room is its
@@ -66,28 +68,29 @@ type machineRoom struct {
 
 func (s *machineRoom) Name() string { return "rooms-" + digest(s.rooms) }
 
-func (s *machineRoom) Allocate(g Group) (Plan, error) {
+func (s *machineRoom) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
+
+func (s *machineRoom) assign(d *draft) error {
 	if len(s.rooms) == 0 || s.rooms[0] == "" {
-		return Plan{}, fmt.Errorf("allocate: MachineRoom needs one or more rooms, each with a name; got %q", s.rooms)
+		return fmt.Errorf("allocate: MachineRoom needs one or more rooms, each with a name; got %q", s.rooms)
 	}
-	return allocateWith(g, func(d *draft) {
-		d.eachTopic(func(t topic, members []int32) {
-			var kept []int32
-			for i := t.from; i < t.to; i++ {
-				if _, ok := slices.BinarySearch(s.rooms, roomOf(d.queue(i))); ok {
-					kept = append(kept, i)
-				}
+	d.eachTopic(func(t stretch, members []int32) {
+		var kept []int32
+		for i := t.from; i < t.to; i++ {
+			if _, ok := slices.BinarySearch(s.rooms, roomOf(d.queue(i))); ok {
+				kept = append(kept, i)
 			}
-			run := len(kept) / len(members)
-			for n, i := range kept {
-				if leftover := n - run*len(members); leftover >= 0 {
-					d.owner[i] = members[leftover]
-				} else {
-					d.owner[i] = members[n/run]
-				}
+		}
+		run := len(kept) / len(members)
+		for n, i := range kept {
+			if leftover := n - run*len(members); leftover >= 0 {
+				d.owner[i] = members[leftover]
+			} else {
+				d.owner[i] = members[n/run]
 			}
-		})
+		}
 	})
+	return nil
 }
 
 func roomOf(q Queue) string {
@@ -122,17 +125,19 @@ type fixed struct {
 
 func (s *fixed) Name() string { return s.name }
 
-func (s *fixed) Allocate(g Group) (Plan, error) {
-	return allocateWith(g, func(d *draft) {
-		listed := d.ownersIn(s.plan)
-		d.eachTopic(func(t topic, members []int32) {
-			for i := t.from; i < t.to; i++ {
-				if _, subscribes := slices.BinarySearch(members, listed[i]); subscribes {
-					d.owner[i] = listed[i]
-				}
+func (s *fixed) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
+
+func (s *fixed) assign(d *draft) error {
+	listed := fill(make([]int32, d.rows()), none)
+	d.adopt(s.plan, d.membersIn(s.plan), listed)
+	d.eachTopic(func(t stretch, members []int32) {
+		for i := t.from; i < t.to; i++ {
+			if _, subscribes := slices.BinarySearch(members, listed[i]); subscribes {
+				d.owner[i] = listed[i]
 			}
-		})
+		}
 	})
+	return nil
 }
 
 // digest stands in a name for parameters that are too long, or not plain enough, to spell out.

@@ -12,198 +12,119 @@ import (
 type draft struct {
 	table
 	members []Member // sorted by ID; every Weight is at least 1
-	topics  []topic  // sorted by name
-	teams   []team
-	teamOf  []int32 // by member
-	// audiences covers the topics that have a subscriber.
-	audiences []audience
-	owner     []int32 // by row; none until a strategy sets it
+	// listedAt is where the caller listed each member, and sortedAt is the reverse.
+	listedAt, sortedAt []int32
+	subscriptions
+
+	// By row; none where there is no owner, or one that has left.
+	previous, owner []int32
 }
 
-// topic is the rows from from up to to.
-type topic struct{ from, to int32 }
-
-// team is the members that subscribe to the same topics, counting only topics that have queues.
-type team struct{ members []int32 }
-
-// audience is the topics that have the same subscribers. Subscriptions are equal when there is just one.
-type audience struct {
-	topics []topic
-	teams  []int32
-	queues int
+// assigner is a strategy of this package. It sets the owners of a draft, which are all none at first.
+type assigner interface {
+	Strategy
+	assign(*draft) error
 }
 
-// allocateWith checks g and has assign set the owners.
-func allocateWith(g Group, assign func(*draft)) (Plan, error) {
-	d, err := newDraft(g)
+func allocateGroup(s assigner, g Group) (Plan, error) {
+	d, err := newDraft(g.Members, collect(g.Queues))
 	if err != nil {
 		return Plan{}, err
 	}
-	assign(d)
-	return d.plan(), nil
+	if NeedsHistory(s) {
+		d.adopt(g.Previous, d.membersIn(g.Previous), d.previous)
+	}
+	return d.run(s)
 }
 
-func newDraft(g Group) (*draft, error) {
-	members, err := sortMembers(g.Members)
-	if err != nil {
+func newDraft(members []Member, queues *collector) (*draft, error) {
+	d := &draft{}
+	if err := d.setMembers(members); err != nil {
 		return nil, err
 	}
-	var c collector
-	c.add(g.Queues)
-	t, _, repeat := c.table()
-	if repeat != none {
-		return nil, fmt.Errorf("allocate: %s is repeated", describe(t.queue(repeat)))
+	var repeat int32
+	if d.table, repeat = queues.table(); repeat != none {
+		return nil, fmt.Errorf("allocate: %s is repeated", describe(d.queue(repeat)))
 	}
-	d := &draft{table: t, members: members, owner: fill(make([]int32, len(t.rows)), none)}
-	d.findAudiences(d.findTeams(d.findTopics()))
+	d.subscriptions = findSubscriptions(d.members, &d.table)
+	d.previous = fill(make([]int32, d.rows()), none)
 	return d, nil
 }
 
-func sortMembers(given []Member) ([]Member, error) {
-	if len(given) == 0 {
-		return nil, errors.New("allocate: the group has no members")
+func (d *draft) setMembers(listed []Member) error {
+	if len(listed) == 0 {
+		return errors.New("allocate: the group has no members")
 	}
-	order := upTo(len(given))
-	slices.SortFunc(order, func(a, b int32) int { return strings.Compare(given[a].ID, given[b].ID) })
-	members := make([]Member, len(given))
-	for i, from := range order {
-		m := given[from]
+	d.members, d.listedAt, d.sortedAt = make([]Member, len(listed)), upTo(len(listed)), make([]int32, len(listed))
+	slices.SortFunc(d.listedAt, func(a, b int32) int { return strings.Compare(listed[a].ID, listed[b].ID) })
+	for i, at := range d.listedAt {
+		m := listed[at]
 		switch {
 		case m.ID == "":
-			return nil, errEmptyID
-		case i > 0 && m.ID == members[i-1].ID:
-			return nil, fmt.Errorf("allocate: member ID %q is repeated", m.ID)
+			return errEmptyID
+		case i > 0 && m.ID == d.members[i-1].ID:
+			return fmt.Errorf("allocate: member ID %q is repeated", m.ID)
 		case m.Weight < 0:
-			return nil, fmt.Errorf("allocate: member %q has the negative weight %d", m.ID, m.Weight)
+			return fmt.Errorf("allocate: member %q has the negative weight %d", m.ID, m.Weight)
 		case m.Weight > MaxWeight:
-			return nil, fmt.Errorf("allocate: member %q has weight %d, above the limit of %d", m.ID, m.Weight, MaxWeight)
+			return fmt.Errorf("allocate: member %q has weight %d, above the limit of %d", m.ID, m.Weight, MaxWeight)
 		}
 		m.Weight = max(m.Weight, 1)
-		members[i] = m
+		d.members[i], d.sortedAt[at] = m, int32(i)
 	}
-	return members, nil
+	return nil
 }
 
-func (d *draft) findTopics() (names numbering[string]) {
-	for s, sp := range d.spans {
-		t := names.number(sp.topic)
-		if int(t) == len(d.topics) {
-			d.topics = append(d.topics, topic{from: d.start[s]})
+// run has any strategy make a plan. One from another package gets the draft spelled out as a Group.
+func (d *draft) run(s Strategy) (Plan, error) {
+	own, ok := s.(assigner)
+	if !ok {
+		queues := make([]Queue, d.rows())
+		for row := range queues {
+			queues[row] = d.queue(int32(row))
 		}
-		d.topics[t].to = d.start[s+1]
+		return s.Allocate(Group{Members: d.members, Queues: queues, Previous: d.previousPlan()})
 	}
-	return names
-}
-
-// findTeams returns, for each topic, the teams that subscribe to it.
-func (d *draft) findTeams(names numbering[string]) (teamsOf [][]int32) {
-	teamsOf = make([][]int32, len(d.topics))
-	d.teamOf = make([]int32, len(d.members))
-	var (
-		subscriptions numbering[string]
-		topics        []int32
-		t             int32
-	)
-	for m, member := range d.members {
-		if m == 0 || !slices.Equal(member.Topics, d.members[m-1].Topics) {
-			topics = topics[:0]
-			for _, name := range member.Topics {
-				if i := names.lookup(name); i != none {
-					topics = append(topics, i)
-				}
-			}
-			slices.Sort(topics)
-			topics = slices.Compact(topics)
-			key := "*" // no list has this key, whose length is odd
-			if len(member.Topics) > 0 && len(topics) < len(d.topics) {
-				key = listKey(topics)
-			}
-			if t = subscriptions.number(key); int(t) == len(d.teams) {
-				d.teams = append(d.teams, team{})
-				if len(member.Topics) == 0 {
-					topics = upTo(len(d.topics))
-				}
-				for _, i := range topics {
-					teamsOf[i] = append(teamsOf[i], t)
-				}
-			}
-		}
-		d.teams[t].members = append(d.teams[t].members, int32(m))
-		d.teamOf[m] = t
+	d.owner = fill(make([]int32, d.rows()), none)
+	if err := own.assign(d); err != nil {
+		return Plan{}, err
 	}
-	return teamsOf
+	return d.plan(d.owner), nil
 }
 
-func (d *draft) findAudiences(teamsOf [][]int32) {
-	var subscribers numbering[string]
-	for i, t := range d.topics {
-		if len(teamsOf[i]) == 0 {
-			continue
-		}
-		n := subscribers.number(listKey(teamsOf[i]))
-		if int(n) == len(d.audiences) {
-			d.audiences = append(d.audiences, audience{teams: teamsOf[i]})
-		}
-		a := &d.audiences[n]
-		a.topics = append(a.topics, t)
-		a.queues += int(t.to - t.from)
+// previousPlan is the zero Plan if there is no history.
+func (d *draft) previousPlan() Plan {
+	if !slices.ContainsFunc(d.previous, func(m int32) bool { return m != none }) {
+		return Plan{}
 	}
+	return d.plan(slices.Clone(d.previous))
 }
 
-// membersOf returns the members of the teams, sorted.
-func (d *draft) membersOf(teams []int32) []int32 {
-	var members []int32
-	for _, t := range teams {
-		members = append(members, d.teams[t].members...)
-	}
-	slices.Sort(members)
-	return members
-}
-
-// eachTopic calls assign for every topic that has subscribers, with those in sorted order.
-func (d *draft) eachTopic(assign func(t topic, members []int32)) {
-	for _, a := range d.audiences {
-		members := d.membersOf(a.teams)
-		for _, t := range a.topics {
-			assign(t, members)
-		}
-	}
-}
-
-// ownersIn returns each row's owner in p. It is none unless that owner is still a member.
-func (d *draft) ownersIn(p Plan) []int32 {
-	owners := fill(make([]int32, len(d.rows)), none)
-	d.adopt(p, owners)
-	return owners
-}
-
-// adopt sets owners for the rows that p gives to a present member, and leaves the others as they are.
-func (d *draft) adopt(p Plan, owners []int32) {
-	memberNow := fill(make([]int32, len(p.members)), none)
+// membersIn returns the position here of each member of p, or none.
+func (d *draft) membersIn(p Plan) []int32 {
+	positions := fill(make([]int32, len(p.members)), none)
 	m := 0
-	for old, id := range p.members {
+	for i, id := range p.members {
 		for m < len(d.members) && d.members[m].ID < id {
 			m++
 		}
 		if m < len(d.members) && d.members[m].ID == id {
-			memberNow[old] = int32(m)
+			positions[i] = int32(m)
 			m++
 		}
 	}
-	for s, sp := range p.table.spans {
-		at, end := d.rowsOf(sp)
-		for i := p.table.start[s]; i < p.table.start[s+1] && at < end; i++ {
-			id := p.table.rows[i].id
-			if d.rows[at].id < id { // rare: queues seldom come or go
-				if at, _ = d.search(at, end, id); at == end {
-					break
+	return positions
+}
+
+// adopt copies the owners in p to owners, translated by members. It passes over those that translate to none.
+func (d *draft) adopt(p Plan, members, owners []int32) {
+	for theirs, sp := range p.table.spans {
+		ours, found := slices.BinarySearchFunc(d.spans, sp, compareSpans)
+		for i := p.table.start[theirs]; found && i < p.table.start[theirs+1]; i++ {
+			if m := p.owner[i]; m != none && members[m] != none {
+				if row := d.findIn(ours, p.table.id(i)); row != none {
+					owners[row] = members[m]
 				}
-			}
-			if d.rows[at].id == id {
-				if old := p.owner[i]; old != none {
-					owners[at] = memberNow[old]
-				}
-				at++
 			}
 		}
 	}
@@ -221,10 +142,10 @@ func (d *draft) numberZones(zones *numbering[string]) (ofMember, ofQueueZone []i
 	return ofMember, ofQueueZone
 }
 
-func (d *draft) plan() Plan {
+func (d *draft) plan(owner []int32) Plan {
 	ids := make([]string, len(d.members))
 	for i, m := range d.members {
 		ids[i] = m.ID
 	}
-	return newPlan(ids, d.table, d.owner)
+	return newPlan(ids, d.table, owner)
 }

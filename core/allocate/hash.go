@@ -27,14 +27,12 @@ type consistentHash struct{ virtualNodes int }
 
 func (s consistentHash) Name() string { return "hash-" + strconv.Itoa(s.virtualNodes) }
 
-func (s consistentHash) Allocate(g Group) (Plan, error) {
-	if s.virtualNodes < 0 || s.virtualNodes > maxVirtualNodes {
-		return Plan{}, fmt.Errorf("allocate: ConsistentHash takes 0 to %d virtual nodes; got %d", maxVirtualNodes, s.virtualNodes)
-	}
-	return allocateWith(g, s.assign)
-}
+func (s consistentHash) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
 
-func (s consistentHash) assign(d *draft) {
+func (s consistentHash) assign(d *draft) error {
+	if s.virtualNodes < 0 || s.virtualNodes > maxVirtualNodes {
+		return fmt.Errorf("allocate: ConsistentHash takes 0 to %d virtual nodes; got %d", maxVirtualNodes, s.virtualNodes)
+	}
 	var text []byte
 	// A point is its position in the high half and its member, inverted, in the low half. So sorting puts the later
 	// member first on a tie, and that is the one that Java's map keeps.
@@ -61,6 +59,7 @@ func (s consistentHash) assign(d *draft) {
 			}
 		}
 	}
+	return nil
 }
 
 // javaPosition returns the place of text on Java's ring, in the high half.

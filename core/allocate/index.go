@@ -15,6 +15,14 @@ func fill(numbers []int32, value int32) []int32 {
 	return numbers
 }
 
+// push is append that always doubles. On a long slice append grows by a quarter, and so copies five times as much.
+func push[E int | int32 | stretch](s []E, e E) []E {
+	if len(s) == cap(s) {
+		s = slices.Grow(s, len(s)+8)
+	}
+	return append(s, e)
+}
+
 // upTo returns 0, 1, ... n-1.
 func upTo(n int) []int32 {
 	numbers := make([]int32, n)

@@ -2,7 +2,7 @@ package allocate
 
 import (
 	"errors"
-	"fmt"
+	"slices"
 )
 
 // Nearby keeps queues in their zone, whatever that does to the balance: inner shares each zone's queues among the members
@@ -22,20 +22,20 @@ func (s nearby) Name() string {
 
 func (s nearby) NeedsHistory() bool { return NeedsHistory(s.inner) }
 
-func (s nearby) Allocate(g Group) (Plan, error) {
+func (s nearby) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
+
+func (s nearby) assign(d *draft) error {
 	if s.inner == nil {
-		return Plan{}, errors.New("allocate: Nearby needs an inner strategy; got nil")
+		return errors.New("allocate: Nearby needs an inner strategy; got nil")
 	}
-	d, err := newDraft(g)
-	if err != nil {
-		return Plan{}, err
+	if len(d.audiences) == 0 {
+		return s.assignPart(d, upTo(len(d.members)), nil) // so that inner still reports bad parameters
 	}
 	var zones numbering[string]
 	memberZone, queueZone := d.numberZones(&zones)
-	membersIn := groupBy(memberZone, len(zones.values))
 
 	// Zone z has two parts: 2z is the queues that can stay in it, and 2z+1 those that cannot.
-	part := fill(make([]int32, len(d.rows)), none)
+	part := fill(make([]int32, d.rows()), none)
 	served := make([]bool, len(zones.values))
 	for _, a := range d.audiences {
 		clear(served)
@@ -43,38 +43,55 @@ func (s nearby) Allocate(g Group) (Plan, error) {
 			served[memberZone[m]] = true
 		}
 		for _, t := range a.topics {
-			for i := t.from; i < t.to; i++ {
-				z := queueZone[d.rows[i].zone]
-				if part[i] = 2 * z; !served[z] {
-					part[i]++
+			for row := t.from; row < t.to; row++ {
+				z := queueZone[d.zone(row)]
+				if part[row] = 2 * z; !served[z] {
+					part[row]++
 				}
 			}
 		}
 	}
 
-	rowsIn := groupBy(part, 2*len(zones.values))
-	for p := range int32(2 * len(zones.values)) {
-		rows := rowsIn.of(p)
-		// An empty group still goes to inner once, so that bad parameters are never overlooked.
-		if len(rows) == 0 && (p > 0 || len(rowsIn.items) > 0) {
+	everyone, membersIn, rowsIn := upTo(len(d.members)), groupBy(memberZone, len(served)), groupBy(part, 2*len(served))
+	for p := range int32(2 * len(served)) {
+		members, rows := everyone, rowsIn.of(p)
+		if p%2 == 0 {
+			members = membersIn.of(p / 2)
+		}
+		if len(rows) == 0 {
 			continue
 		}
-		members := d.members
-		if p%2 == 0 {
-			members = nil
-			for _, m := range membersIn.of(p / 2) {
-				members = append(members, d.members[m])
-			}
+		if err := s.assignPart(d, members, rows); err != nil {
+			return err
 		}
-		queues := make([]Queue, len(rows))
-		for n, i := range rows {
-			queues[n] = d.queue(i)
-		}
-		plan, err := s.inner.Allocate(Group{Members: members, Queues: queues, Previous: g.Previous})
-		if err != nil {
-			return Plan{}, fmt.Errorf("%w (in zone %q)", err, zones.values[p/2])
-		}
-		d.adopt(plan, d.owner)
 	}
-	return d.plan(), nil
+	return nil
+}
+
+// assignPart has inner share some rows of d among some of its members. Both lists are sorted.
+func (s nearby) assignPart(d *draft, members, rows []int32) error {
+	listed := make([]Member, len(members))
+	for i, m := range members {
+		listed[i] = d.members[m]
+	}
+	var c collector
+	for _, row := range rows {
+		q := d.queue(row)
+		c.add(&q, 1)
+	}
+	part, err := newDraft(listed, &c)
+	if err != nil {
+		return err
+	}
+	for i, row := range rows {
+		if m, found := slices.BinarySearch(members, d.previous[row]); found {
+			part.previous[i] = int32(m)
+		}
+	}
+	plan, err := part.run(s.inner)
+	if err != nil {
+		return err
+	}
+	d.adopt(plan, d.membersIn(plan), d.owner)
+	return nil
 }

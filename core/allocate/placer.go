@@ -20,7 +20,6 @@ const nowhere int32 = 0
 // A move costs 1, and ending up outside the zone costs more than all moves together.
 type placer struct {
 	*draft
-	previous   []int32 // by row
 	memberZone []int32 // by member
 	queueZone  []int32 // by entry of draft.zones
 	remoteCost int64
@@ -34,6 +33,7 @@ type placer struct {
 	subscribes []bool  // by team
 	tallies    []tally // by member
 	lotIn      []*lot  // by zone
+	holders    []int32 // empty, with room for every member
 
 	// These belong to the tier being placed.
 	net   flow.Network
@@ -57,7 +57,8 @@ type stop struct {
 type lot struct {
 	node  flow.Node
 	zone  int32
-	rows  []int32
+	size  int
+	rows  []stretch
 	stays []stay
 }
 
@@ -69,16 +70,16 @@ type stay struct {
 
 type tally struct{ held, kept, credit int32 }
 
-func newPlacer(d *draft, previous Plan) *placer {
+func newPlacer(d *draft) *placer {
 	p := &placer{
 		draft:      d,
-		previous:   d.ownersIn(previous),
-		remoteCost: int64(len(d.rows)) + 1,
+		remoteCost: int64(d.rows()) + 1,
 		memberNode: make([]flow.Node, len(d.members)),
 		teamNode:   make([]flow.Node, len(d.teams)),
 		zoneNodes:  make([][]zoneNode, len(d.teams)),
 		subscribes: make([]bool, len(d.teams)),
 		tallies:    make([]tally, len(d.members)),
+		holders:    make([]int32, 0, len(d.members)),
 	}
 	var zones numbering[string]
 	zones.number("") // nowhere
@@ -171,7 +172,7 @@ func (p *placer) addAudience(a audience) {
 		}
 	}
 	for _, l := range lots {
-		p.net.AddEdge(flow.Source, l.node, len(l.rows), 0)
+		p.net.AddEdge(flow.Source, l.node, l.size, 0)
 		p.connect(l.node, anywhere, p.distance(l, nowhere)+1)
 		p.addStays(l)
 		p.lotIn[l.zone] = nil
@@ -194,59 +195,81 @@ func (p *placer) distance(l *lot, zone int32) int64 {
 func (p *placer) addLots(a audience) []*lot {
 	first := len(p.lots)
 	for _, t := range a.topics {
-		for i := t.from; i < t.to; i++ {
-			zone := p.queueZone[p.rows[i].zone]
+		for from, to := t.from, t.from; from < t.to; from = to {
+			if to = from + 1; len(p.lotIn) == 1 || p.zoneOf == nil {
+				to = t.to
+			}
+			zone := p.queueZone[p.zone(from)]
 			l := p.lotIn[zone]
 			if l == nil {
-				l = &lot{node: p.addNode(none), zone: zone, rows: make([]int32, 0, a.queues/len(p.zones))}
+				l = &lot{node: p.addNode(none), zone: zone}
 				p.lotIn[zone], p.lots = l, append(p.lots, l)
 			}
-			l.rows = append(l.rows, i)
+			l.rows, l.size = push(l.rows, stretch{from, to}), l.size+int(to-from)
 		}
 	}
 	return p.lots[first:]
 }
 
 func (p *placer) addStays(l *lot) {
-	for _, i := range l.rows {
-		m := p.previous[i]
-		if m == none || !p.subscribes[p.teamOf[m]] {
-			continue
-		}
-		if p.tallies[m].held++; p.tallies[m].held == 1 {
-			l.stays = append(l.stays, stay{member: m})
+	tallies, holders := p.tallies, p.holders[:0]
+	for _, rows := range l.rows {
+		for _, m := range p.previous[rows.from:rows.to] {
+			if m == none {
+				continue
+			}
+			if tallies[m].held++; tallies[m].held == 1 {
+				holders = append(holders, m)
+			}
 		}
 	}
-	for i := range l.stays {
-		s := &l.stays[i]
-		s.held, p.tallies[s.member].held = p.tallies[s.member].held, 0
-		s.edge = p.net.AddEdge(l.node, p.memberNode[s.member], int(s.held), p.distance(l, p.memberZone[s.member]))
+	l.stays = make([]stay, 0, len(holders))
+	p.net.Grow(len(holders))
+	for _, m := range holders {
+		if held := tallies[m].held; p.subscribes[p.teamOf[m]] {
+			edge := p.net.AddEdge(l.node, p.memberNode[m], int(held), p.distance(l, p.memberZone[m]))
+			l.stays = append(l.stays, stay{member: m, held: held, edge: edge})
+		}
+		tallies[m].held = 0
 	}
 }
 
 // keep leaves as many queues of l with each owner as the flow says, and hands the others to the lot's node.
 // An owner gives up queues at even steps through its list, each owner from a different start, to keep topics mixed.
 func (p *placer) keep(l *lot) {
+	tallies, staying := p.tallies, 0
 	for _, s := range l.stays {
 		_, kept := p.net.Flow(s.edge)
-		p.tallies[s.member] = tally{held: s.held, kept: int32(kept), credit: int32(mix(uint64(s.edge)) % uint64(s.held))}
+		tallies[s.member] = tally{held: s.held, kept: int32(kept), credit: int32(uint32(mix(uint64(s.edge))) % uint32(s.held))}
+		staying += kept
 	}
-	moving := l.rows[:0]
-	for _, i := range l.rows {
-		if m := p.previous[i]; m != none && p.tallies[m].kept > 0 {
-			t := &p.tallies[m]
-			if t.credit += t.kept; t.credit >= t.held {
-				t.credit -= t.held
-				p.owner[i] = m
-				continue
+	moving := make([]int32, 0, l.size-staying)
+	for _, rows := range l.rows {
+		owners := p.owner[rows.from:rows.to]
+		for i, m := range p.previous[rows.from:rows.to] {
+			if m != none && tallies[m].stays() {
+				owners[i] = m
+			} else {
+				moving = append(moving, rows.from+int32(i))
 			}
 		}
-		moving = append(moving, i)
 	}
 	p.stops[l.node].rows = moving
 	for _, s := range l.stays {
-		p.tallies[s.member] = tally{}
+		tallies[s.member] = tally{}
 	}
+}
+
+// stays is true for kept out of every held calls.
+func (t *tally) stays() bool {
+	if t.kept == t.held {
+		return t.kept > 0
+	}
+	if t.credit += t.kept; t.credit < t.held {
+		return false
+	}
+	t.credit -= t.held
+	return true
 }
 
 // deal sends the rows at a stop along its edges. Each edge takes its part at even steps through the rows, so that a topic

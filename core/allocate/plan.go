@@ -48,20 +48,17 @@ func newPlan(members []string, t table, owner []int32) Plan {
 }
 
 // Of returns a member's queues in a new slice, sorted by topic, broker and ID. It is nil if the member has none.
-func (p Plan) Of(memberID string) []Queue { return p.AppendOf(nil, memberID) }
-
-// AppendOf appends a member's queues to dst, in the order of [Plan.Of]. It lets one buffer serve a whole large plan.
-func (p Plan) AppendOf(dst []Queue, memberID string) []Queue {
+func (p Plan) Of(memberID string) []Queue {
 	m, found := slices.BinarySearch(p.members, memberID)
 	if !found {
-		return dst
+		return nil
 	}
 	rows := p.owned.of(int32(m))
-	dst = slices.Grow(dst, len(rows))
-	for _, i := range rows {
-		dst = append(dst, p.table.queue(i))
+	queues := slices.Grow([]Queue(nil), len(rows))
+	for _, row := range rows {
+		queues = append(queues, p.table.queue(row))
 	}
-	return dst
+	return queues
 }
 
 // All yields every member in order of ID, those without queues too, with the result of [Plan.Of].
@@ -77,38 +74,30 @@ func (p Plan) All() iter.Seq2[string, []Queue] {
 
 // Owner returns the member that owns q, if there is one. It ignores q.Zone.
 func (p Plan) Owner(q Queue) (memberID string, ok bool) {
-	from, to := p.table.rowsOf(span{q.Topic, q.Broker})
-	i, found := p.table.search(from, to, q.ID)
-	if !found || p.owner[i] == none {
+	row := p.table.find(q)
+	if row == none || p.owner[row] == none {
 		return "", false
 	}
-	return p.members[p.owner[i]], true
+	return p.members[p.owner[row]], true
 }
 
-// PlanBuilder assembles a plan from claims that may conflict, such as those that members report after a rebalance.
-// The zero value is ready to use.
+// PlanBuilder assembles a plan from claims that may conflict. The zero value is ready to use.
 type PlanBuilder struct {
-	queues  collector
 	members numbering[string]
-	owner   []int32 // by queue, in the order added
+	queues  []Queue
+	owner   []int32 // parallel to queues
 }
 
 // Add gives queues to a member, and takes them from whoever was given them before. It does not keep the slice.
 func (b *PlanBuilder) Add(memberID string, queues ...Queue) {
-	b.queues.add(queues)
 	m := b.members.number(memberID)
+	b.queues = append(b.queues, queues...)
 	for range queues {
 		b.owner = append(b.owner, m)
 	}
 }
 
-// Grow makes room for n more queues, which saves copying when the size of the plan is known.
-func (b *PlanBuilder) Grow(n int) {
-	b.queues.rows = slices.Grow(b.queues.rows, max(n, 0))
-	b.owner = slices.Grow(b.owner, max(n, 0))
-}
-
-// Plan returns the plan and empties the builder.
+// Plan returns the plan as it stands.
 func (b *PlanBuilder) Plan() Plan {
 	plan, _ := b.build()
 	return plan
@@ -116,15 +105,11 @@ func (b *PlanBuilder) Plan() Plan {
 
 // build also returns the row of a queue that was added twice, or none.
 func (b *PlanBuilder) build() (Plan, int32) {
-	t, source, repeat := b.queues.table()
+	t, repeat := collect(b.queues).table()
 	members, rank := b.members.sorted(strings.Compare)
-	owner := source // overwritten in place
-	if source == nil {
-		owner = upTo(len(t.rows))
+	owner := make([]int32, t.rows())
+	for i, q := range b.queues {
+		owner[t.find(q)] = rank[b.owner[i]]
 	}
-	for i, added := range owner {
-		owner[i] = rank[b.owner[added]]
-	}
-	*b = PlanBuilder{}
 	return newPlan(members, t, owner), repeat
 }

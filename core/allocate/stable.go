@@ -22,13 +22,14 @@ type stable struct{}
 
 func (stable) Name() string { return "stable" }
 
-func (stable) Allocate(g Group) (Plan, error) {
-	return allocateWith(g, func(d *draft) {
-		hashes := d.queueHashes()
-		for _, a := range d.audiences {
-			d.match(a, hashes)
-		}
-	})
+func (s stable) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
+
+func (stable) assign(d *draft) error {
+	hashes := d.queueHashes()
+	for _, a := range d.audiences {
+		d.match(a, hashes)
+	}
+	return nil
 }
 
 // match pairs queues and members by hash, the closest pair first, and passes over members that are full.
@@ -85,11 +86,11 @@ func spareDelay(q quota, totalWeight int64) int64 {
 }
 
 func (t *table) queueHashes() []uint64 {
-	hashes := make([]uint64, len(t.rows))
+	hashes := make([]uint64, t.rows())
 	for s, sp := range t.spans {
 		h := hashText(sp.topic, sp.broker)
 		for i := t.start[s]; i < t.start[s+1]; i++ {
-			hashes[i] = mix(h + uint64(t.rows[i].id))
+			hashes[i] = mix(h + uint64(t.id(i)))
 		}
 	}
 	return hashes

@@ -17,11 +17,12 @@ func (sticky) Name() string { return "sticky" }
 
 func (sticky) NeedsHistory() bool { return true }
 
-func (sticky) Allocate(g Group) (Plan, error) {
-	return allocateWith(g, func(d *draft) {
-		p := newPlacer(d, g.Previous)
-		for _, t := range d.tiers() {
-			p.place(t)
-		}
-	})
+func (s sticky) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
+
+func (sticky) assign(d *draft) error {
+	p := newPlacer(d)
+	for _, t := range d.tiers() {
+		p.place(t)
+	}
+	return nil
 }

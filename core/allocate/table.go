@@ -7,17 +7,16 @@ import (
 )
 
 // table holds distinct queues, sorted by topic, broker and ID. Strategies know a queue by its row number.
-// Rows are small and free of pointers, because copying and scanning Queue values would dominate a large allocation.
+// It stores little for each row, because copying and scanning Queue values would dominate a large allocation.
 type table struct {
-	rows  []row
 	spans []span   // sorted
-	start []int32  // span s is rows[start[s]:start[s+1]]
+	start []int32  // span s is the rows from start[s] up to start[s+1]
 	zones []string // sorted, as the caller spelled them
-}
 
-type row struct {
-	id         int
-	span, zone int32
+	// By row.
+	spanOf []int32
+	ids    []int   // nil if every span counts from 0 without gaps, as a broker's queues do
+	zoneOf []int32 // nil if there is only one zone
 }
 
 // span stands for the queues of one topic on one broker.
@@ -27,116 +26,189 @@ func compareSpans(a, b span) int {
 	return cmp.Or(strings.Compare(a.topic, b.topic), strings.Compare(a.broker, b.broker))
 }
 
-func (t *table) queue(i int32) Queue {
-	r := t.rows[i]
-	s := &t.spans[r.span]
-	return Queue{Topic: s.topic, Broker: s.broker, ID: r.id, Zone: t.zones[r.zone]}
-}
+func (t *table) rows() int { return len(t.spanOf) }
 
-// rowsOf returns the range of rows that s stands for, which is empty if the table has none.
-func (t *table) rowsOf(s span) (from, to int32) {
-	i, found := slices.BinarySearchFunc(t.spans, s, compareSpans)
-	if !found {
-		return 0, 0
+func (t *table) id(row int32) int {
+	if t.ids == nil {
+		return int(row - t.start[t.spanOf[row]])
 	}
-	return t.start[i], t.start[i+1]
+	return t.ids[row]
 }
 
-// search returns the first row from from on whose ID is at least id, or else to. The range lies within one span.
-func (t *table) search(from, to int32, id int) (int32, bool) {
-	i, found := slices.BinarySearchFunc(t.rows[from:to], id, func(r row, id int) int { return cmp.Compare(r.id, id) })
-	return from + int32(i), found
+func (t *table) zone(row int32) int32 {
+	if t.zoneOf == nil {
+		return 0
+	}
+	return t.zoneOf[row]
+}
+
+func (t *table) queue(row int32) Queue {
+	s := &t.spans[t.spanOf[row]]
+	return Queue{Topic: s.topic, Broker: s.broker, ID: t.id(row), Zone: t.zones[t.zone(row)]}
+}
+
+// stretch is the rows from from up to to.
+type stretch struct{ from, to int32 }
+
+// find returns the row of q, or none.
+func (t *table) find(q Queue) int32 {
+	s, found := slices.BinarySearchFunc(t.spans, span{q.Topic, q.Broker}, compareSpans)
+	if !found {
+		return none
+	}
+	return t.findIn(s, q.ID)
+}
+
+// findIn returns the row of an ID in span s, or none.
+func (t *table) findIn(s, id int) int32 {
+	from, to := t.start[s], t.start[s+1]
+	found := 0 <= id && id < int(to-from)
+	if t.ids != nil {
+		id, found = slices.BinarySearch(t.ids[from:to], id)
+	}
+	if !found {
+		return none
+	}
+	return from + int32(id)
 }
 
 // collector gathers queues in any order, repeats included, and sorts them into a table.
 type collector struct {
-	rows  []row
 	spans numbering[span]
+	piles []pile // by span number
 	zones numbering[string]
+	// The latest span and zone. Neighbours mostly share them, and comparing is cheaper than hashing.
+	span, zone int32
 }
 
-func (c *collector) add(queues []Queue) {
-	c.rows = slices.Grow(c.rows, len(queues))
-	var r row
+// pile is the queues of one span, in the order they came. In the usual case it is only a count.
+type pile struct {
+	count int
+	ids   []int   // nil while they run from 0 in order
+	zones []int32 // nil while they are all zone 0
+}
+
+func collect(queues []Queue) *collector {
+	var c collector
 	for i := range queues {
-		// Neighbours mostly share these strings, and comparing is cheaper than hashing.
-		q, before := &queues[i], &queues[max(i-1, 0)]
-		if i == 0 || q.Topic != before.Topic || q.Broker != before.Broker {
-			r.span = c.spans.number(span{q.Topic, q.Broker})
-		}
-		if i == 0 || q.Zone != before.Zone {
-			r.zone = c.zones.number(q.Zone)
-		}
-		r.id = q.ID
-		c.rows = append(c.rows, r)
+		c.add(&queues[i], 1)
 	}
+	return &c
 }
 
-// table uses up the collector. Of a repeated queue it keeps the last, and repeat is the row of the first such queue, or
-// none. source says when each row was added; it is nil if that is the row's own number.
-func (c *collector) table() (t table, source []int32, repeat int32) {
+// add adds first and the count-1 queues that follow it by ID.
+func (c *collector) add(first *Queue, count int) {
+	if s := (span{first.Topic, first.Broker}); len(c.piles) == 0 || s != c.spans.values[c.span] {
+		if c.span = c.spans.number(s); int(c.span) == len(c.piles) {
+			c.piles = append(c.piles, pile{})
+		}
+	}
+	if len(c.zones.values) == 0 || first.Zone != c.zones.values[c.zone] {
+		c.zone = c.zones.number(first.Zone)
+	}
+	p := &c.piles[c.span]
+	if p.ids != nil || first.ID != p.count {
+		for len(p.ids) < p.count {
+			p.ids = push(p.ids, len(p.ids))
+		}
+		for n := range count {
+			p.ids = push(p.ids, first.ID+n)
+		}
+	}
+	if p.zones != nil || c.zone != 0 {
+		for len(p.zones) < p.count {
+			p.zones = push(p.zones, 0)
+		}
+		for range count {
+			p.zones = push(p.zones, c.zone)
+		}
+	}
+	p.count += count
+}
+
+// table uses up the collector. Of a repeated queue it keeps the last, and repeat is the row of one such queue, or none.
+func (c *collector) table() (t table, repeat int32) {
 	var spanRank, zoneRank []int32
 	t.spans, spanRank = c.spans.sorted(compareSpans)
 	t.zones, zoneRank = c.zones.sorted(strings.Compare)
-	t.start = make([]int32, len(t.spans)+1)
-	t.rows, repeat = c.rows, none
-	inOrder, before := true, row{span: none}
-	for i, r := range t.rows {
-		r.span, r.zone = spanRank[r.span], zoneRank[r.zone]
-		inOrder = inOrder && (before.span < r.span || before.span == r.span && before.id < r.id)
-		t.rows[i], t.start[r.span+1], before = r, int32(i+1), r
-	}
-	if inOrder {
-		return t, nil, none
+	piles := make([]pile, len(c.piles))
+	for s, p := range c.piles {
+		piles[spanRank[s]] = p
 	}
 
-	source = sortRows(c.rows, len(t.spans))
-	t.rows = make([]row, len(source))
-	n := int32(0)
-	for _, i := range source {
-		r := c.rows[i]
-		if n > 0 && t.rows[n-1].id == r.id && t.rows[n-1].span == r.span {
-			n--
-			if repeat == none {
-				repeat = n
+	t.start, repeat = make([]int32, len(piles)+1), none
+	gaps := false
+	for s := range piles {
+		p := &piles[s]
+		if p.ids != nil && !p.place() {
+			if at := p.sort(); at != none {
+				repeat = t.start[s] + at
+			}
+			gaps = true
+		}
+		t.start[s+1] = t.start[s] + int32(p.count)
+	}
+
+	rows := t.start[len(piles)]
+	t.spanOf = make([]int32, rows)
+	if gaps {
+		t.ids = make([]int, rows)
+	}
+	if len(t.zones) > 1 {
+		t.zoneOf = fill(make([]int32, rows), zoneRank[0])
+	}
+	for s, p := range piles {
+		from := int(t.start[s])
+		fill(t.spanOf[from:][:p.count], int32(s))
+		for i, zone := range p.zones {
+			t.zoneOf[from+i] = zoneRank[zone]
+		}
+		if gaps && copy(t.ids[from:], p.ids) == 0 {
+			for id := range p.count {
+				t.ids[from+id] = id
 			}
 		}
-		t.rows[n], source[n] = r, i
-		n++
-		t.start[r.span+1] = n
 	}
-	t.rows = t.rows[:n]
-	return t, source[:n], repeat
+	return t, repeat
 }
 
-// sortRows returns the row numbers ordered by span and ID. Equal rows keep their order.
-func sortRows(rows []row, spans int) []int32 {
-	keys := make([]int32, len(rows))
-	for i, r := range rows {
-		keys[i] = r.span
-	}
-	bySpan := groupBy(keys, spans)
-	for s := range int32(spans) {
-		part := bySpan.of(s)
-		if !placeByID(part, rows, keys[:len(part)]) {
-			slices.SortFunc(part, func(a, b int32) int {
-				return cmp.Or(cmp.Compare(rows[a].id, rows[b].id), cmp.Compare(a, b))
-			})
-		}
-	}
-	return bySpan.items
-}
-
-// placeByID sorts part in linear time if its IDs run from 0 without gaps or repeats, as a broker's do.
-func placeByID(part []int32, rows []row, scratch []int32) bool {
-	fill(scratch, none)
-	for _, i := range part {
-		id := rows[i].id
-		if id < 0 || id >= len(scratch) || scratch[id] != none {
+// place sorts the pile in linear time, if its IDs are those from 0 without gaps or repeats.
+func (p *pile) place() bool {
+	seen := make([]bool, p.count)
+	for _, id := range p.ids {
+		if id < 0 || id >= len(seen) || seen[id] {
 			return false
 		}
-		scratch[id] = i
+		seen[id] = true
 	}
-	copy(part, scratch)
+	if p.zones != nil {
+		zones := make([]int32, p.count)
+		for i, id := range p.ids {
+			zones[id] = p.zones[i]
+		}
+		p.zones = zones
+	}
+	p.ids = nil
 	return true
+}
+
+// sort orders the pile by ID and keeps the last of each. It returns the position of an ID that was repeated, or none.
+func (p *pile) sort() (repeat int32) {
+	order := upTo(p.count)
+	slices.SortFunc(order, func(a, b int32) int { return cmp.Or(cmp.Compare(p.ids[a], p.ids[b]), cmp.Compare(b, a)) })
+	var sorted pile
+	repeat = none
+	for n, i := range order {
+		if n > 0 && p.ids[i] == p.ids[order[n-1]] {
+			repeat = int32(sorted.count - 1)
+			continue
+		}
+		sorted.count++
+		sorted.ids = append(sorted.ids, p.ids[i])
+		if p.zones != nil {
+			sorted.zones = append(sorted.zones, p.zones[i])
+		}
+	}
+	*p = sorted
+	return repeat
 }
