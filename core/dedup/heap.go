@@ -1,7 +1,6 @@
 package dedup
 
 import (
-	"cmp"
 	"container/heap"
 	"time"
 )
@@ -11,6 +10,7 @@ type ticket struct {
 	place uint64        // its turn among the keys that are due
 	due   time.Duration // no later than the entry's own Due
 	entry ref
+	retry uint32 // orders retries that share a place; may wrap
 }
 
 // tickets is a heap, ordered by due time or by place. Its push and pop avoid heap.Push and heap.Pop, which allocate.
@@ -44,5 +44,5 @@ func (h *tickets) Less(i, j int) bool {
 	if h.byDue {
 		return a.due < b.due
 	}
-	return cmp.Or(cmp.Compare(a.place, b.place), cmp.Compare(a.due, b.due)) < 0
+	return a.place < b.place || a.place == b.place && int32(a.retry-b.retry) < 0
 }

@@ -19,6 +19,7 @@ type schedule[K comparable, V any] struct {
 	// The line's places are odd: 2*left+1 for its head, 2*joined+1 for the next to join. A retry takes the even place
 	// just behind the tail.
 	joined, left uint64
+	retries      uint32
 
 	held     tickets        // not due when last looked at
 	released tickets        // due when last looked at
@@ -125,11 +126,15 @@ func (s *schedule[K, V]) unpark(r ref) {
 // retry schedules an entry behind all that are pending. In its old place, a few failing keys could take every slot of
 // the pace.
 func (s *schedule[K, V]) retry(r ref) {
-	s.held.push(ticket{place: 2 * s.joined, due: s.at(r).wait.Due, entry: r})
+	s.retries++
+	s.held.push(ticket{place: 2 * s.joined, retry: s.retries, due: s.at(r).wait.Due, entry: r})
 }
 
 // restore schedules an entry ahead of all others.
-func (s *schedule[K, V]) restore(r ref) { s.released.push(ticket{entry: r}) }
+func (s *schedule[K, V]) restore(r ref) {
+	s.retries++
+	s.released.push(ticket{retry: s.retries, entry: r})
+}
 
 // flush ends every wait, and turns the timing off.
 func (s *schedule[K, V]) flush() {

@@ -95,11 +95,15 @@ func (p *Policy[K]) Change(key K, w *Wait, now time.Duration) (suppressed bool) 
 	return suppressed
 }
 
-// Slot is the earliest time at which the next delivery, of any key, may start.
+// Slot is the earliest time at which the next delivery, of any key, may start. It is zero without a pace.
 func (p *Policy[K]) Slot() time.Duration { return p.nextSlot }
 
 // Delivering records that a delivery starts at now.
-func (p *Policy[K]) Delivering(now time.Duration) { p.nextSlot = now + p.pace }
+func (p *Policy[K]) Delivering(now time.Duration) {
+	if p.Paces() {
+		p.nextSlot = now + p.pace
+	}
+}
 
 // Remembered counts the penalties held, some keys twice. While it is not zero, call Forget from time to time.
 func (p *Policy[K]) Remembered() int {
