@@ -196,3 +196,40 @@ func sourceReportsMissingTopic(t *trial) {
 		t.errorf("consuming a missing topic ended with %v, which does not name it", err)
 	}
 }
+
+func latestOnlyEndsOnTheNewest(t *trial) {
+	t.merging.Store(true)
+	keys := someKeys(8)
+	latest := role{cfg: orderly.ConsumerConfig{Latest: &orderly.LatestConfig{}}, work: takes(100 * time.Millisecond)}
+	var newest uint64
+	send := func(each int) {
+		t.send(keys, each)
+		newest += uint64(each)
+	}
+	awaitNewest := func() {
+		t.await("every key to reach its newest message", func() bool {
+			return !slices.ContainsFunc(keys, func(key []byte) bool { return t.check.Highest(key) < newest })
+		})
+	}
+
+	send(100)
+	first := t.join(latest)
+	first.awaitWork()
+	second := t.join(latest)
+	send(50)
+	first.stop()
+	awaitNewest()
+	second.stop()
+	if handled, sent := t.check.Progress(); handled > sent/2 {
+		t.errorf("%d of %d messages were handled, so few were merged", handled, sent)
+	}
+
+	// What was passed over is settled too: a member that merges nothing gets none of it.
+	plain := t.join(role{})
+	send(1)
+	awaitNewest()
+	plain.stop()
+	if err := t.check.Report().Err(ordercheck.Lost, ordercheck.Skipped); err != nil {
+		t.fatalf("%w: %w", errRepeats, err)
+	}
+}

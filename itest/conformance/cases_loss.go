@@ -21,7 +21,7 @@ func (t *trial) awaitLoss(slow *slowCall) {
 func queueLostAndRegained(t *trial) {
 	keys := someKeys(10)
 	slow := t.slowCall(3)
-	m := t.join(role{work: slow.work})
+	m := t.join(role{cfg: orderly.ConsumerConfig{DrainTimeout: 5 * time.Second}, work: slow.work})
 	t.send(keys, 10)
 	t.await("work to be buffered behind a slow handler", func() bool { return slow.inside.Load() && m.buffered() > 0 })
 

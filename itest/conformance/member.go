@@ -146,7 +146,7 @@ func (m *member) awaitWork() {
 // end stops the member and returns what Consume and Close did.
 func (m *member) end() error {
 	m.cancel()
-	m.t.await(m.name()+" to stop", m.finished.Load)
+	m.t.awaitAnyway(m.name()+" to stop", m.finished.Load)
 	return m.err
 }
 

@@ -23,6 +23,7 @@ func casesFor(h Harness) []testCase {
 		{"KeysRunInParallel", 2, keysRunInParallel},
 		{"KeylessMessagesKeepOrder", 4, keylessMessagesKeepOrder},
 		{"OneQueueGivesOneOrder", 2, oneQueueGivesOneOrder},
+		{"LatestOnlyEndsOnTheNewest", 2, latestOnlyEndsOnTheNewest},
 
 		{"FailuresAreRetriedInPlace", 2, failuresAreRetriedInPlace},
 		{"StuckKeyHoldsOnlyItself", 1, stuckKeyHoldsOnlyItself},

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
@@ -26,6 +27,8 @@ type trial struct {
 	ctx   context.Context
 	check ordercheck.Checker
 	log   logBook
+	// merging says that messages may be passed over. Otherwise a skip ends the case at once.
+	merging atomic.Bool
 
 	topic, group, otherGroup string
 	queues                   int
@@ -43,6 +46,11 @@ type trial struct {
 func try(ctx context.Context, h Harness, c testCase) (log string, errs []error) {
 	name := "conformance-" + strings.ToLower(rand.Text()[:12])
 	t := &trial{Harness: h, ctx: ctx, topic: name, group: name + "-a", otherGroup: name + "-b", queues: c.queues}
+	t.check.OnFinding = func(f ordercheck.Finding) {
+		if f.Kind == ordercheck.Skipped && !t.merging.Load() {
+			t.errorf("%v: %v", f.Kind, f)
+		}
+	}
 	t.isolated(func() {
 		t.createTopic(t.topic, c.queues, t.group, t.otherGroup)
 		// Goroutines inherit labels, which tells this case's from those of the cases beside it.
@@ -113,8 +121,16 @@ func (t *trial) within(limit time.Duration, done func() bool) bool {
 	return true
 }
 
-// await ends the case unless done comes true in time.
+// await ends the case unless done comes true in time, or if it has failed meanwhile.
 func (t *trial) await(what string, done func() bool) {
+	failed := func() bool { return len(t.errors()) > 0 }
+	t.awaitAnyway(what, func() bool { return failed() || done() })
+	if failed() {
+		runtime.Goexit()
+	}
+}
+
+func (t *trial) awaitAnyway(what string, done func() bool) {
 	if !t.within(t.Patience, done) {
 		report := t.check.Report()
 		t.fatalf("waited %v for %s; %v\n%v", t.Patience, what, report, report.Err())
@@ -194,7 +210,8 @@ func (t *trial) gate() (opened <-chan struct{}, open func()) {
 
 func (t *trial) awaitNoGoroutines() {
 	var left []string
-	if !t.within(t.Patience, func() bool {
+	// Close has returned, so only goroutines that are already on their way out may take a moment more.
+	if !t.within(15*time.Second, func() bool {
 		time.Sleep(100 * time.Millisecond) // A profile stops the world.
 		var profile strings.Builder
 		t.must("listing goroutines", pprof.Lookup("goroutine").WriteTo(&profile, 1))

@@ -1,0 +1,200 @@
+package conformance_test
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/evenkeel/evenkeel/itest/conformance"
+	"github.com/evenkeel/evenkeel/itest/internal/harness"
+	"github.com/evenkeel/evenkeel/itest/proxy"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// embedded returns the Kafka adapter on a broker in this process.
+func embedded(t *testing.T) conformance.Harness {
+	cluster, err := kfake.NewCluster(kfake.NumBrokers(3))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(cluster.Close)
+	h := harness.KafkaAt(cluster.ListenAddrs(), harness.Session)
+	h.CreateTopic = func(_ context.Context, topic string, queues int, _ []string) error {
+		return cluster.CreateTopic(topic, int32(queues), nil)
+	}
+	h.Outage = harness.Session + 2*time.Second
+	return h
+}
+
+func TestKafkaAdapterOnEmbeddedBroker(t *testing.T) {
+	t.Parallel()
+	conformance.Run(t, embedded(t))
+}
+
+// defect spoils a sound adapter in one way.
+type defect struct {
+	name, failingCase, wantError string
+
+	writer func(newWriter func() orderly.Writer) orderly.Writer
+	serve  func(ctx context.Context, lease orderly.Lease, serve func(orderly.Lease))
+}
+
+func withBatch(spoil func([]orderly.Message) []orderly.Message) func(func() orderly.Writer) orderly.Writer {
+	return func(newWriter func() orderly.Writer) orderly.Writer {
+		write := newWriter()
+		return func(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+			batch.Messages = spoil(slices.Clone(batch.Messages))
+			return write(ctx, batch)
+		}
+	}
+}
+
+func afterFetch(lease *orderly.Lease, then func(ctx context.Context, queue int, msgs []orderly.Message)) {
+	fetch := lease.Fetch
+	lease.Fetch = func(ctx context.Context, queue int, spare []orderly.Message) (orderly.Fetched, error) {
+		fetched, err := fetch(ctx, queue, spare)
+		then(ctx, queue, fetched.Messages)
+		return fetched, err
+	}
+}
+
+func defects(end <-chan struct{}) []defect {
+	return []defect{{
+		name: "sink loses a message", failingCase: "EachGroupStartsAtTheOldest", wantError: "skipped",
+		writer: withBatch(func(msgs []orderly.Message) []orderly.Message { return msgs[min(1, len(msgs)-1):] }),
+	}, {
+		name: "sink reorders a batch", failingCase: "KeylessMessagesKeepOrder", wantError: "skipped",
+		writer: withBatch(func(msgs []orderly.Message) []orderly.Message { slices.Reverse(msgs); return msgs }),
+	}, {
+		name: "sink stores a retry twice", failingCase: "SendsKeepOrderThroughFaults", wantError: "repeated|stale",
+		writer: func(newWriter func() orderly.Writer) orderly.Writer {
+			write := newWriter()
+			return func(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+				failed := write(ctx, orderly.Batch{Messages: batch.Messages})
+				if failed != nil {
+					write = newWriter()
+				}
+				return failed
+			}
+		},
+	}, {
+		name: "sink ignores its context", failingCase: "CallsHonourTheirContext", wantError: "outlasted its context",
+		writer: func(newWriter func() orderly.Writer) orderly.Writer {
+			write := newWriter()
+			return func(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+				return write(context.WithoutCancel(ctx), batch)
+			}
+		},
+	}, {
+		name: "source drops headers", failingCase: "MessagesArriveAsSent", wantError: "has the headers",
+		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+			afterFetch(&lease, func(_ context.Context, _ int, msgs []orderly.Message) {
+				for i := range msgs {
+					msgs[i].Headers = nil
+				}
+			})
+			serve(lease)
+		},
+	}, {
+		name: "source saves nothing", failingCase: "EachGroupStartsAtTheOldest", wantError: "saved position was 400 messages behind",
+		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+			lease.Save = func(context.Context, []orderly.Checkpoint) error { return nil }
+			serve(lease)
+		},
+	}, {
+		name: "source saves past unfinished messages", failingCase: "CrashNeverSkips", wantError: "skipped",
+		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+			save := lease.Save
+			lease.SaveEvery = 0
+			lease.Save = func(ctx context.Context, changed []orderly.Checkpoint) error {
+				for i, c := range changed {
+					if done := c.Progress.Done; len(done) > 0 {
+						changed[i].Progress = orderly.Progress{Next: done[len(done)-1].To}
+					}
+				}
+				return save(ctx, changed)
+			}
+			serve(lease)
+		},
+	}, {
+		name: "source lets go before the drain", failingCase: "StopWaitsForSlowHandler", wantError: "overlapped|not saved|did not wait",
+		serve: func(ctx context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+			served := make(chan struct{})
+			go func() { serve(lease); close(served) }()
+			select {
+			case <-served:
+			case <-ctx.Done():
+			}
+		},
+	}, {
+		name: "source takes a loss for a handover", failingCase: "QueueLostAndRegained", wantError: "cut-off handler",
+		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+			lease.Revoked, lease.Lost = lease.Lost, nil
+			serve(lease)
+		},
+	}, {
+		name: "source leaks a goroutine", failingCase: "KeysRunInParallel", wantError: "left behind",
+		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+			go func() { <-end }()
+			serve(lease)
+		},
+	}}
+}
+
+type brokenSink struct {
+	conformance.Sink
+	defect
+}
+
+func (s brokenSink) Writer(topic string, queue int) orderly.Writer {
+	return s.writer(func() orderly.Writer { return s.Sink.Writer(topic, queue) })
+}
+
+type brokenSource struct {
+	conformance.Source
+	defect
+}
+
+func (s brokenSource) Run(ctx context.Context, host orderly.Host) error {
+	serve := host.Serve
+	host.Serve = func(lease orderly.Lease) { s.serve(ctx, lease, serve) }
+	return s.Source.Run(ctx, host)
+}
+
+func (d defect) spoil(sound conformance.Harness) conformance.Harness {
+	h := sound
+	if d.writer != nil {
+		h.NewSink = func(via *proxy.Network, queues int) (conformance.Sink, error) {
+			sink, err := sound.NewSink(via, queues)
+			return brokenSink{sink, d}, err
+		}
+	} else {
+		h.NewSource = func(via *proxy.Network, group, topic string) (conformance.Source, error) {
+			source, err := sound.NewSource(via, group, topic)
+			return brokenSource{source, d}, err
+		}
+	}
+	return h
+}
+
+func TestBrokenAdaptersFail(t *testing.T) {
+	t.Parallel()
+	h := embedded(t)
+	var running sync.WaitGroup
+	for _, d := range defects(t.Context().Done()) {
+		running.Go(func() {
+			t.Run(d.name, func(t *testing.T) {
+				err := conformance.RunCase(t.Context(), d.spoil(h), d.failingCase)
+				if err == nil || !regexp.MustCompile(d.wantError).MatchString(err.Error()) {
+					t.Errorf("%s ended with %v; want an error like %q", d.failingCase, err, d.wantError)
+				}
+			})
+		})
+	}
+	running.Wait()
+}

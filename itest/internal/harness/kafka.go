@@ -1,0 +1,41 @@
+package harness
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/evenkeel/evenkeel/adapters/kafka"
+	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/itest/conformance"
+	"github.com/evenkeel/evenkeel/itest/proxy"
+)
+
+// Kafka returns the harness for a cluster. With three nodes or more, its topics survive the loss of one.
+func Kafka(cluster *itest.Kafka) conformance.Harness {
+	h := KafkaAt(cluster.Addrs(), Session)
+	replicas := min(len(cluster.Addrs()), 3)
+	h.CreateTopic = func(ctx context.Context, topic string, queues int, _ []string) error {
+		return cluster.CreateTopic(ctx, itest.KafkaTopic{
+			Name: topic, Partitions: queues, Replicas: replicas,
+			Configs: map[string]string{"min.insync.replicas": strconv.Itoa(replicas/2 + 1)},
+		})
+	}
+	return h
+}
+
+// KafkaAt returns the harness for the given brokers.
+func KafkaAt(brokers []string, session time.Duration) conformance.Harness {
+	return conformance.Harness{
+		NewSink: func(via *proxy.Network, _ int) (conformance.Sink, error) {
+			return kafka.NewSink(kafka.SinkConfig{Brokers: brokers, Dial: via.Dial})
+		},
+		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
+			return kafka.NewSource(kafka.SourceConfig{
+				Brokers: brokers, Dial: via.Dial, Group: group, Topics: []string{topic},
+				SessionTimeout: session, HeartbeatInterval: session / 20,
+			})
+		},
+		Session: session,
+	}
+}
