@@ -91,6 +91,7 @@ type Checkpoint struct {
 
 // Progress says which offsets of a queue need no more handling. What it holds of a key is a prefix of that key, and
 // stays one if offsets are dropped from the highest down. So acks must go out from the lowest up.
+// Under [LatestConfig] it may also hold superseded messages beyond that prefix, but not a key's newest.
 type Progress struct {
 	// Next is where to resume: everything below it is finished.
 	Next int64

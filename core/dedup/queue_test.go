@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -77,6 +78,9 @@ func TestFailuresBackOffAndAreLogged(t *testing.T) {
 			pauses, last = append(pauses, time.Since(last)), time.Now()
 			if len(pauses) == 1 {
 				panic("boom")
+			}
+			if len(pauses) == 3 {
+				runtime.Goexit()
 			}
 			if len(pauses) < 12 {
 				return errDown

@@ -18,6 +18,7 @@ const tidyEvery = 10 * time.Second
 
 // run is the state of one call of Run. The queue's lock guards it.
 type run struct {
+	workers  sync.WaitGroup
 	wake     sync.Cond
 	alarm    *time.Timer   // wakes one worker
 	alarmAt  time.Duration // flap.Never unless alarm is set
@@ -64,11 +65,10 @@ func (q *Queue[K, V]) Run(ctx context.Context, handle func(context.Context, K, V
 		defer q.mu.Unlock()
 		r.wake.Broadcast()
 	})()
-	var workers sync.WaitGroup
 	for range q.cfg.Workers {
-		workers.Go(func() { q.work(ctx, handle) })
+		r.workers.Go(func() { q.work(ctx, handle) })
 	}
-	workers.Wait()
+	r.workers.Wait()
 	if q.stop() {
 		return nil
 	}
@@ -110,10 +110,21 @@ func (q *Queue[K, V]) finished() bool { return q.closed && q.stats.Pending+q.sta
 // work ends one delivery and starts the next under a single hold of the lock.
 func (q *Queue[K, V]) work(ctx context.Context, handle func(context.Context, K, V) error) {
 	var d delivery[K, V]
+	inHandler := false
+	defer func() {
+		if inHandler { // it called runtime.Goexit, as t.Fatal does; its key must not be stuck for good
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			q.fail(ctx, &d, errors.New("the handler ended its goroutine without returning"))
+			q.run.workers.Go(func() { q.work(ctx, handle) })
+		}
+	}()
 	q.mu.Lock()
 	for q.next(ctx, &d) {
 		q.mu.Unlock()
+		inHandler = true
 		err := call(ctx, handle, &d)
+		inHandler = false
 		q.mu.Lock()
 		switch {
 		case err == nil:
@@ -143,8 +154,9 @@ func call[K comparable, V any](ctx context.Context, handle func(context.Context,
 // next waits for a due key and fills in d. It reports false when the worker should stop.
 func (q *Queue[K, V]) next(ctx context.Context, d *delivery[K, V]) bool {
 	for ctx.Err() == nil && !q.finished() {
+		// Reading the clock costs about as much as the rest of a delivery. Without these three, every time is zero.
 		var now time.Duration
-		if q.keys.timed() {
+		if q.keys.policy.Holds() || q.keys.policy.Paces() || q.streaks != nil {
 			now = q.now()
 		}
 		r, again := q.keys.take(now)

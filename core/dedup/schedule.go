@@ -35,11 +35,6 @@ func newSchedule[K comparable, V any](policy flap.Policy[K]) schedule[K, V] {
 	}
 }
 
-// timed reports whether take needs to know the time. Reading the clock costs about as much as the rest of a delivery.
-func (s *schedule[K, V]) timed() bool {
-	return s.policy.Holds() || s.policy.Paces() || s.held.Len()+s.released.Len() > 0
-}
-
 // empty reports whether there is nothing that take could return, now or later, without an add or a finished delivery.
 func (s *schedule[K, V]) empty() bool {
 	return s.head == 0 && s.held.Len()+s.released.Len() == 0

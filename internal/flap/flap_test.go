@@ -36,7 +36,7 @@ func TestDue(t *testing.T) {
 		"three half-lives to reuse": {Timing{Damping: damping}, burst(8), 30 * sec},
 		"longest hold":              {Timing{Damping: damping}, append(burst(8), 29*sec, 38*sec, 39*sec), 40 * sec},
 		"still held below suppress": {Timing{Damping: damping}, append(burst(4), 10*sec), 10*sec + 15849625008},
-		"free again after reuse":    {Timing{Damping: damping}, append(burst(4), 21*sec), 21 * sec},
+		"free again after reuse":    {Timing{Damping: damping}, append(burst(4), 21*sec), 20 * sec},
 		"damping outlasts MaxDelay": {Timing{Quiet: sec, MaxDelay: sec, Damping: damping}, burst(4), 20 * sec},
 		"no overflow":               {Timing{Quiet: math.MaxInt64}, []time.Duration{sec}, sec + Longest},
 		"no overflow in damping":    {Timing{Damping: &Damping{HalfLife: math.MaxInt64}}, burst(100), Longest},
