@@ -11,23 +11,23 @@ engine_answers() { timeout 30 docker --host "$engine_host" version >/dev/null 2>
 
 engine_start() {
 	# An engine that was killed leaves pid files, sockets and mounts behind, and
-	# the pids may belong to other processes by now. The engine holds this lock
-	# for as long as it lives, so getting it shows that the files are stale.
-	local lock mount
-	mkdir -p "$engine_data"
-	exec {lock}>"$engine_data/lock"
-	flock --nonblock "$lock" || die "an engine holds $engine_data/lock but does not answer; see $engine_data/log"
+	# the pids may belong to other processes by now.
+	local old mount
+	old=$(cat "$engine_run/pid" 2>/dev/null) || true
+	if [[ $old ]] && grep -qsF -- "$engine_run/pid" "/proc/$old/cmdline"; then
+		die "the engine with pid $old does not answer; see $engine_data/log"
+	fi
 	findmnt --list --noheadings --output TARGET | { grep -E "^($engine_run|$engine_data)/" || true; } | sort -r |
 		while read -r mount; do umount --lazy "$mount"; done
 	rm -rf "$engine_run"
-	mkdir -p "$engine_run"
+	mkdir -p "$engine_run" "$engine_data"
 
+	say "starting a private Docker engine"
 	setsid dockerd --host "$engine_host" --data-root "$engine_data/docker" \
 		--exec-root "$engine_run/exec" --pidfile "$engine_run/pid" \
 		--iptables=false --ip-forward=false --ip-masq=false --ip 127.0.0.1 \
 		</dev/null >"$engine_data/log" 2>&1 &
 	engine_pid=$!
-	exec {lock}>&-
 
 	local deadline=$((SECONDS + 120))
 	until engine_answers; do
