@@ -1,0 +1,108 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+type panicError struct{}
+
+func (panicError) Error() string     { return "the handler panicked" }
+func (panicError) ErrorType() string { return "panic" }
+
+// processing is what all messages of one queue share. Building it for each would cost more than the rest together.
+type processing struct {
+	name    string
+	span    []trace.SpanStartOption
+	measure attribute.Set
+}
+
+// Handler runs each call of handle in a span that continues the producer's trace. It counts each message once in
+// messaging.client.consumed.messages, and times each call in messaging.process.duration.
+func (in *Instruments) Handler(handle orderly.Handler) orderly.Handler {
+	var queues sync.Map // of orderly.Queue to *processing
+	return func(ctx context.Context, msg orderly.Message) (err error) {
+		queue := orderly.Queue{Topic: msg.Topic, Broker: msg.Origin.Broker, ID: msg.Origin.Queue}
+		cached, ok := queues.Load(queue)
+		if !ok {
+			cached, _ = queues.LoadOrStore(queue, in.processing(queue))
+		}
+		p, _ := cached.(*processing)
+		ctx, span := in.tracer.Start(in.propagator.Extract(ctx, carrier{&msg}), p.name, p.span...)
+		if msg.Attempt <= 1 {
+			in.consumed.AddSet(ctx, 1, p.measure)
+		}
+		defer func(start time.Time) {
+			measure := p.measure
+			if err != nil {
+				measure = attribute.NewSet(append(measure.ToSlice(), semconv.ErrorType(err))...)
+			}
+			in.processTime.RecordSet(ctx, time.Since(start).Seconds(), measure)
+			endSpan(span, err)
+		}(time.Now())
+		err = panicError{} // stays if handle does not return
+		return handle(ctx, msg)
+	}
+}
+
+func (in *Instruments) processing(queue orderly.Queue) *processing {
+	attrs := append(in.queueAttrs(queue), semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess)
+	return &processing{
+		name: "process " + queue.Topic, measure: attribute.NewSet(attrs...),
+		span: []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(attrs...)},
+	}
+}
+
+func (in *Instruments) queueAttrs(queue orderly.Queue) []attribute.KeyValue {
+	partition := strconv.Itoa(queue.ID)
+	if queue.Broker != "" {
+		partition = queue.Broker + "/" + partition
+	}
+	return append(in.consumer, semconv.MessagingDestinationName(queue.Topic), semconv.MessagingDestinationPartitionID(partition))
+}
+
+// Watch reports the monitor's state per queue until the registration is ended, in the gauges evenkeel.queue.buffered,
+// evenkeel.queue.in_flight, evenkeel.queue.window and evenkeel.queue.oldest_age.
+func (in *Instruments) Watch(monitor *orderly.Monitor) (metric.Registration, error) {
+	if monitor == nil {
+		return nil, errors.New("telemetry: Watch needs a monitor")
+	}
+	var errs []error
+	gauge := func(name, unit, description string) metric.Float64ObservableGauge {
+		g, err := in.meter.Float64ObservableGauge("evenkeel.queue."+name, metric.WithUnit(unit), metric.WithDescription(description))
+		errs = append(errs, err)
+		return g
+	}
+	buffered := gauge("buffered", "{message}", "Messages that wait for a handler.")
+	inFlight := gauge("in_flight", "{message}", "Messages that are in a handler.")
+	window := gauge("window", "{message}", "Messages that the queue may hold.")
+	oldest := gauge("oldest_age", "s", "Time since the oldest unfinished message was read.")
+	if err := errors.Join(errs...); err != nil {
+		return nil, fmt.Errorf("telemetry: %w", err)
+	}
+	return in.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		for _, state := range monitor.Snapshot() {
+			attrs := metric.WithAttributes(in.queueAttrs(state.Queue)...)
+			var age time.Duration
+			if state.Oldest != nil {
+				age = state.Oldest.Age
+			}
+			o.ObserveFloat64(buffered, float64(state.Buffered), attrs)
+			o.ObserveFloat64(inFlight, float64(state.InFlight), attrs)
+			o.ObserveFloat64(window, float64(state.Window), attrs)
+			o.ObserveFloat64(oldest, age.Seconds(), attrs)
+		}
+		return nil
+	}, buffered, inFlight, window, oldest)
+}
