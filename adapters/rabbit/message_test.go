@@ -3,6 +3,7 @@ package rabbit
 import (
 	"bytes"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 func TestGoldenNames(t *testing.T) {
 	for _, c := range [][2]string{
 		{topicExchange("orders"), "evenkeel:topic:orders"},
+		{topicExchange(strings.Repeat("é", 20)), "evenkeel:topic:" + strings.Repeat("é", 20)},
+		{topicExchange(strings.Repeat("é", 21)), "evenkeel:topic:ééééééé:5ddeaaa70c40d97ffb9c49f5"},
 		{groupExchange("a:b%"), "evenkeel:group:a%3Ab%25"},
 		{shardQueue("orders.eu", "billing", 3), "evenkeel:shard:orders.eu:billing:3"},
 		{shardQueue("a:b", "c", 0), "evenkeel:shard:a%3Ab:c:0"},

@@ -1,6 +1,8 @@
 package rabbit
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"strconv"
@@ -15,8 +17,19 @@ const nameLimit = 255
 // escape keeps a colon in a user's name from passing for a separator.
 var escape = strings.NewReplacer("%", "%25", ":", "%3A").Replace
 
-func topicExchange(topic string) string { return "evenkeel:topic:" + escape(topic) }
-func groupExchange(group string) string { return "evenkeel:group:" + escape(group) }
+// abridge keeps an exchange's name short enough for the broker's reply to have room for its record; see declareRecord.
+func abridge(name string) string {
+	const longest, kept, hashBytes = 40, 15, 12
+	escaped := escape(name)
+	if len(escaped) <= longest {
+		return escaped
+	}
+	hash := sha256.Sum256([]byte(name))
+	return strings.ToValidUTF8(escaped[:kept], "") + ":" + hex.EncodeToString(hash[:hashBytes])
+}
+
+func topicExchange(topic string) string { return "evenkeel:topic:" + abridge(topic) }
+func groupExchange(group string) string { return "evenkeel:group:" + abridge(group) }
 
 func shardQueue(topic, group string, shard int) string {
 	return "evenkeel:shard:" + escape(topic) + ":" + escape(group) + ":" + strconv.Itoa(shard)

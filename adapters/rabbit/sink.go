@@ -114,7 +114,7 @@ func (s *Sink) Queues(ctx context.Context, topic string) (int, error) {
 }
 
 func (s *Sink) askShards(ctx context.Context, topic string) (int, error) {
-	if err := checkName(topic, topicExchange(topic)); err != nil {
+	if err := checkName(topic, shardQueue(topic, "g", 0)); err != nil {
 		return 0, link.Final(fmt.Errorf("its name %w", err))
 	}
 	if shards := s.cfg.Shards[topic]; shards > 0 {

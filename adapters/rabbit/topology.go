@@ -49,39 +49,6 @@ type Topology struct {
 	QueueType QueueType
 }
 
-// DeclareConfig says what [Declare] declares.
-type DeclareConfig struct {
-	// Brokers and Client are as in [SourceConfig].
-	Brokers []string
-	Client  amqp.Config
-
-	Group    string
-	Topics   []string
-	Topology Topology
-}
-
-// Declare creates each topic's exchange and the group's shard queues, unless they exist. The group gets all that is
-// sent from then on. A [Source] declares the same when it starts, so Declare is for sending before any has run.
-func Declare(ctx context.Context, cfg DeclareConfig) error {
-	dialer, err := link.NewDialer("DeclareConfig", cfg.Brokers, cfg.Client)
-	if err != nil {
-		return err
-	}
-	plan, err := newBlueprint("DeclareConfig", cfg.Group, cfg.Topics, cfg.Topology)
-	if err != nil {
-		return err
-	}
-	conn, err := dialer.Dial(ctx, "evenkeel declare "+cfg.Group)
-	if err != nil {
-		return fmt.Errorf("rabbit: %w", err)
-	}
-	defer conn.Close()
-	if _, err := plan.declare(ctx, conn); err != nil {
-		return fmt.Errorf("rabbit: %w", err)
-	}
-	return nil
-}
-
 // blueprint is a checked request for a group's topology.
 type blueprint struct {
 	group  string
@@ -97,7 +64,7 @@ type layout struct {
 }
 
 func newBlueprint(config, group string, topics []string, want Topology) (blueprint, error) {
-	if err := checkName(group, groupExchange(group)); err != nil {
+	if err := checkName(group, shardQueue("t", group, roster.MaxShards)); err != nil {
 		return blueprint{}, fmt.Errorf("rabbit: %s.Group %w", config, err)
 	}
 	if len(topics) == 0 {
@@ -137,10 +104,7 @@ func (b blueprint) declare(ctx context.Context, conn *link.Conn) (layout, error)
 	l := layout{shards: map[string]int{}}
 	var err error
 	for _, topic := range b.topics {
-		if l.shards[topic], err = declareTopic(ctx, conn, topic, cmp.Or(b.want.Shards, defaultShards)); err != nil {
-			return l, err
-		}
-		if err := match("topic", topic, "Shards", b.want.Shards, l.shards[topic]); err != nil {
+		if l.shards[topic], err = b.declareTopic(ctx, conn, topic); err != nil {
 			return l, err
 		}
 	}
@@ -175,6 +139,14 @@ func match[T comparable](kind, name, field string, want, have T) error {
 		return nil
 	}
 	return link.Final(fmt.Errorf("%w: %s %q has %s %v, not %v", ErrMismatch, kind, name, field, have, want))
+}
+
+func (b blueprint) declareTopic(ctx context.Context, conn *link.Conn, topic string) (int, error) {
+	shards, err := declareTopic(ctx, conn, topic, cmp.Or(b.want.Shards, defaultShards))
+	if err != nil {
+		return 0, err
+	}
+	return shards, match("topic", topic, "Shards", b.want.Shards, shards)
 }
 
 // declareTopic returns the topic's shard count, which is the given one if the topic is new.
@@ -217,7 +189,7 @@ func declareRecord(ctx context.Context, conn *link.Conn, exchange, kind, record 
 		return strings.TrimPrefix(have.Value, prefix), nil
 	}
 	if link.Code(err) == amqp.PreconditionFailed && strings.Contains(err.Error(), argument) {
-		err = fmt.Errorf("what exists cannot be read, so set the shard count, prefetch and queue type that it was declared with: %w", err)
+		err = fmt.Errorf("what exists cannot be read, as happens if the vhost's name is long; set the shard count, prefetch and queue type that it was declared with: %w", err)
 	}
 	return record, declareError("exchange", exchange, err)
 }

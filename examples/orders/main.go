@@ -43,7 +43,8 @@ type source interface {
 
 // brokers has, for each -broker, a function that makes a topic of four queues for a group of the same name.
 var brokers = map[string]func(ctx context.Context, addr, topic string) (cluster, error){
-	"kafka": openKafka,
+	"kafka":    openKafka,
+	"rabbitmq": openRabbit,
 }
 
 type options struct {

@@ -1,0 +1,88 @@
+package rabbit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
+)
+
+// DeclareConfig names a group and its topics, for [Declare] and [Delete].
+type DeclareConfig struct {
+	// Brokers and Client are as in [SourceConfig].
+	Brokers []string
+	Client  amqp.Config
+
+	Group    string
+	Topics   []string
+	Topology Topology
+}
+
+// Declare creates each topic's exchange and the group's shard queues, unless they exist. The group gets all that is
+// sent from then on. A [Source] declares the same when it starts, so Declare is for sending before any has run.
+func Declare(ctx context.Context, cfg DeclareConfig) error {
+	return cfg.apply(ctx, func(plan blueprint, conn *link.Conn) error {
+		_, err := plan.declare(ctx, conn)
+		return err
+	})
+}
+
+// Delete removes a group, with the messages in its queues, and each topic that then has no group left. Give it all of
+// the group's topics. It refuses while any member is connected.
+func Delete(ctx context.Context, cfg DeclareConfig) error {
+	return cfg.apply(ctx, func(plan blueprint, conn *link.Conn) error {
+		if inUse, err := deleteUnused(ctx, conn, groupExchange(plan.group)); inUse {
+			return fmt.Errorf("group %q has members; stop them first", plan.group)
+		} else if err != nil {
+			return err
+		}
+		for _, topic := range plan.topics {
+			if err := plan.deleteShards(ctx, conn, topic); err != nil {
+				return err
+			}
+			if _, err := deleteUnused(ctx, conn, topicExchange(topic)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (c DeclareConfig) apply(ctx context.Context, change func(blueprint, *link.Conn) error) error {
+	dialer, dialerErr := link.NewDialer("DeclareConfig", c.Brokers, c.Client)
+	plan, err := newBlueprint("DeclareConfig", c.Group, c.Topics, c.Topology)
+	if err := errors.Join(dialerErr, err); err != nil {
+		return err
+	}
+	conn, err := dialer.Dial(ctx, "evenkeel topology "+c.Group)
+	if err == nil {
+		defer conn.Close()
+		err = change(plan, conn)
+	}
+	if err != nil {
+		return fmt.Errorf("rabbit: %w", err)
+	}
+	return nil
+}
+
+func (b blueprint) deleteShards(ctx context.Context, conn *link.Conn, topic string) error {
+	shards, err := b.declareTopic(ctx, conn, topic) // the only way to read the count
+	for shard := 0; shard < shards && err == nil; shard++ {
+		err = conn.Try(ctx, func(ch *amqp.Channel) error {
+			_, err := ch.QueueDelete(shardQueue(topic, b.group, shard), false, false, false)
+			return err
+		})
+	}
+	return err
+}
+
+func deleteUnused(ctx context.Context, conn *link.Conn, exchange string) (inUse bool, err error) {
+	err = conn.Try(ctx, func(ch *amqp.Channel) error { return ch.ExchangeDelete(exchange, true, false) })
+	if link.Code(err) == amqp.PreconditionFailed {
+		return true, nil
+	}
+	return false, err
+}

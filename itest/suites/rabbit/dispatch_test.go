@@ -1,0 +1,190 @@
+//go:build containers
+
+package rabbit_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evenkeel/evenkeel/adapters/rabbit"
+	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// gatedWorker finishes nothing until its gate opens.
+type gatedWorker struct {
+	*consumer
+	gate
+	handled atomic.Int64
+}
+
+func startGated(t *testing.T, q *queue, prefetch rabbit.Prefetch) *gatedWorker {
+	w := &gatedWorker{gate: newGate(t)}
+	w.consumer = startWork(t, rabbit.WorkQueueConfig{Queue: q.name, Prefetch: prefetch}, orderly.ConsumerConfig{},
+		func(context.Context, amqp.Delivery) error {
+			w.pass()
+			w.handled.Add(1)
+			return nil
+		})
+	w.awaitLog("subscribed", 1)
+	return w
+}
+
+func (w *gatedWorker) holds() int {
+	state := w.queueState()
+	return state.Buffered + state.InFlight
+}
+
+// The slow worker is as slow as can be: it finishes its first message after the fast one has run out of work.
+func TestTenMessagesForASlowAndAFastWorker(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		for name, c := range map[string]struct {
+			slow, fast           rabbit.Prefetch
+			slowHolds, fastHolds int
+		}{
+			"round robin": {rabbit.RoundRobin, rabbit.RoundRobin, 5, 5},
+			"fair":        {rabbit.Fair, rabbit.Fair, 1, 1},
+			"2 and 4":     {2, 4, 2, 4},
+			"adaptive":    {rabbit.Adaptive, rabbit.Adaptive, 1, 1},
+		} {
+			t.Run(name, func(t *testing.T) {
+				q := newQueue(t, kind, nil)
+				slow, fast := startGated(t, q, c.slow), startGated(t, q, c.fast)
+				q.fill(10)
+				q.awaitReady(10 - c.slowHolds - c.fastHolds)
+				eventually(t, "each holds its first messages", func() bool { return slow.holds() == c.slowHolds && fast.holds() == c.fastHolds })
+				fast.open()
+				eventually(t, "the fast one has done the rest", func() bool { return int(fast.handled.Load()) == 10-c.slowHolds })
+				slow.open()
+				eventually(t, "the slow one is done", func() bool { return int(slow.handled.Load()) == c.slowHolds })
+				check(t, slow.stop())
+				check(t, fast.stop())
+				if left := q.state().Messages; left != 0 {
+					t.Fatalf("%d messages came back", left)
+				}
+			})
+		}
+	})
+}
+
+func TestAWorkerThatJoinsGetsLongJobsAtOnce(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		q := newQueue(t, kind, nil)
+		q.fill(5)
+		var calls atomic.Int64
+		third := newGate(t)
+		first := startWork(t, rabbit.WorkQueueConfig{Queue: q.name}, orderly.ConsumerConfig{}, func(context.Context, amqp.Delivery) error {
+			if calls.Add(1) < 3 {
+				time.Sleep(2 * time.Second)
+			} else {
+				third.pass()
+			}
+			return nil
+		})
+		eventually(t, "the third job runs", func() bool { return calls.Load() == 3 })
+		joiner := startGated(t, q, rabbit.Adaptive)
+		eventually(t, "the joiner has a job while the third still runs", func() bool { return joiner.holds() == 1 })
+		if window := first.queueState().Window; window > 2 {
+			t.Fatalf("the window for long jobs is %d", window)
+		}
+	})
+}
+
+// pacedWorker takes as long as it is told to, and counts redeliveries.
+type pacedWorker struct {
+	*consumer
+	takes                atomic.Int64 // negative to stand still
+	handled, redelivered atomic.Int64
+}
+
+func startPaced(t *testing.T, cfg rabbit.WorkQueueConfig, workers int, takes time.Duration) *pacedWorker {
+	w := &pacedWorker{}
+	w.takes.Store(int64(takes))
+	w.consumer = startWork(t, cfg, orderly.ConsumerConfig{Workers: workers}, func(_ context.Context, d amqp.Delivery) error {
+		for w.takes.Load() < 0 && retry.Sleep(t.Context(), 5*time.Millisecond) {
+		}
+		time.Sleep(time.Duration(w.takes.Load()))
+		if d.Redelivered {
+			w.redelivered.Add(1)
+		}
+		w.handled.Add(1)
+		return nil
+	})
+	return w
+}
+
+func (w *pacedWorker) finish(q *queue) {
+	w.t.Helper()
+	w.takes.Store(0)
+	eventually(w.t, "all are handled", func() bool { return int(w.handled.Load()) >= q.sent })
+	check(w.t, w.stop())
+	if handled, again, left := w.handled.Load(), w.redelivered.Load(), q.state().Messages; int(handled) != q.sent || again > 0 || left > 0 {
+		w.t.Fatalf("of %d messages, %d were handled, %d redelivered and %d left", q.sent, handled, again, left)
+	}
+}
+
+func TestResizeUnderLoad(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		q := newQueue(t, kind, nil)
+		q.fill(3000)
+		w := startPaced(t, rabbit.WorkQueueConfig{Queue: q.name, MaxPrefetch: 20}, 2, -1)
+		awaitOutstanding := func(n int) {
+			t.Helper()
+			eventually(t, "the broker's count of outstanding messages follows", func() bool {
+				handled := int(w.handled.Load())
+				return w.queueState().Window == n && q.sent-q.state().Messages-handled == n && int(w.handled.Load()) == handled
+			})
+		}
+		awaitOutstanding(2)
+		w.takes.Store(0)
+		eventually(t, "the window has grown", func() bool {
+			if q.state().Messages < 1000 {
+				q.fill(1000)
+			}
+			return w.queueState().Window == 20
+		})
+		w.takes.Store(-1)
+		q.fill(200)
+		awaitOutstanding(20)
+		w.takes.Store(int64(2 * time.Second))
+		awaitOutstanding(2)
+		w.finish(q)
+	})
+}
+
+func TestRampUpRedeliversNothing(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		q := newQueue(t, kind, nil)
+		q.fill(10_000)
+		w := startPaced(t, rabbit.WorkQueueConfig{Queue: q.name}, 1, 0)
+		w.awaitLog("subscribed", 1)
+		eventually(t, "the window is large", func() bool { return w.queueState().Window > 100 })
+		w.finish(q)
+	})
+}
+
+func TestAWindowThatNeverFillsStillShrinks(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		q := newQueue(t, kind, nil)
+		q.fill(500)
+		w := startPaced(t, rabbit.WorkQueueConfig{Queue: q.name}, 1, 0)
+		eventually(t, "the window is large and the queue empty", func() bool {
+			if int(w.handled.Load()) < q.sent {
+				return false
+			}
+			if w.queueState().Window > 50 {
+				return true
+			}
+			q.fill(500)
+			return false
+		})
+		w.takes.Store(int64(time.Second))
+		q.fill(5)
+		eventually(t, "the window is small", func() bool { return w.queueState().Window < 20 })
+		w.finish(q)
+	})
+}
