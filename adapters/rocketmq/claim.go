@@ -180,7 +180,7 @@ func (c *claim) serve(ctx context.Context, l *lock, conn *remoting.Conn, offset 
 		Revoked:   ctx.Done(),
 		Lost:      l.held.Done(),
 	})
-	if r.rewound {
+	if r.restart {
 		return save(l.held, r.next)
 	}
 	return l.check()

@@ -33,15 +33,16 @@ type fakeServer struct {
 
 	mu sync.Mutex
 	// intercept may answer in the server's place; a nil reply is silence.
-	intercept func(*remoting.Command) (reply *remoting.Command, done bool)
-	conns     []net.Conn
-	member    string
-	bodies    []string // the queue's messages, by offset
-	oldest    int
-	perPull   func(offset int) int
-	saved     int
-	requests  []int
-	log       strings.Builder
+	intercept  func(*remoting.Command) (reply *remoting.Command, done bool)
+	conns      []net.Conn
+	member     string
+	bodies     []string // the queue's messages, by offset
+	properties map[int]string
+	oldest     int
+	perPull    func(offset int) int
+	saved      int
+	requests   []int
+	log        strings.Builder
 }
 
 func newFakeServer(t *testing.T, messages int) *fakeServer {
@@ -183,18 +184,19 @@ func (s *fakeServer) pull(offset, count int, hold bool) *remoting.Command {
 		reply.Code = 19
 	default:
 		for i := offset; i < next; i++ {
-			reply.Body = appendFakeRecord(reply.Body, i, s.bodies[i])
+			reply.Body = appendFakeRecord(reply.Body, i, s.bodies[i], separators.Replace(s.properties[i]))
 		}
 	}
 	reply.Fields["nextBeginOffset"] = strconv.Itoa(next)
 	return reply
 }
 
-func appendFakeRecord(b []byte, offset int, body string) []byte {
+func appendFakeRecord(b []byte, offset int, body, properties string) []byte {
 	be, record := binary.BigEndian, make([]byte, 88)
-	be.PutUint32(record, uint32(91+len(body)))
+	be.PutUint32(record, uint32(91+len(body)+len(properties)))
 	be.PutUint32(record[4:], 0xdaa320a7)
 	be.PutUint64(record[20:], uint64(offset))
 	be.PutUint32(record[84:], uint32(len(body)))
-	return append(append(append(b, record...), body...), 0, 0, 0)
+	b = append(append(append(b, record...), body...), 0)
+	return append(be.AppendUint16(b, uint16(len(properties))), properties...)
 }

@@ -46,6 +46,8 @@ const (
 	propertyBorn = "EVENKEEL_BORN"
 	// propertyTime is Message.Time where it differs from the time of birth, of which a batch has only one.
 	propertyTime = "EVENKEEL_TIME"
+	// propertyAgain says that an earlier attempt may have stored the message too.
+	propertyAgain = "EVENKEEL_AGAIN"
 	// propertyRawKey says that the sharding key is in base64.
 	propertyRawKey = "EVENKEEL_KEY64"
 	// propertyRawHeader and a number name a header that a property cannot hold, as "base64(name):base64(value)".
@@ -128,7 +130,7 @@ func appendProperties(b []byte, msg *orderly.Message, born int64) []byte {
 }
 
 // encodeBatch returns the body of a request that stores msgs, and the time of birth to send with it.
-func encodeBatch(msgs []orderly.Message) (batch []byte, born int64) {
+func encodeBatch(msgs []orderly.Message, again bool) (batch []byte, born int64) {
 	const usualProperties = 128
 	size := 0
 	for i := range msgs {
@@ -138,14 +140,22 @@ func encodeBatch(msgs []orderly.Message) (batch []byte, born int64) {
 	properties := make([]byte, 0, 2*usualProperties)
 	for i := range msgs {
 		properties = appendProperties(properties[:0], &msgs[i], born)
+		if again {
+			properties = appendProperty(properties, propertyAgain, "1")
+		}
 		batch = remoting.AppendEntry(batch, msgs[i].Value, properties)
 	}
 	return batch, born
 }
 
-// decodeMessage fills in what the record says. It returns the topic that the message was first sent to, if the broker
-// has noted one. What cannot be read of our own properties is taken as absent.
-func decodeMessage(msg *orderly.Message, record remoting.Record) (firstTopic []byte) {
+// history is what a record says beyond its message.
+type history struct {
+	firstTopic []byte // of a message that the broker has moved to a retry topic
+	sentAgain  bool
+}
+
+// decodeMessage fills in what the record says. What cannot be read of our own properties is taken as absent.
+func decodeMessage(msg *orderly.Message, record remoting.Record) (past history) {
 	msg.Value, msg.Origin.Offset, msg.Time = record.Body, record.Offset, time.UnixMilli(record.Born)
 	var id, made, javaKey []byte
 	var ours, rawKey bool
@@ -165,7 +175,9 @@ func decodeMessage(msg *orderly.Message, record remoting.Record) (firstTopic []b
 		case propertyRawKey:
 			rawKey = true
 		case primitive.PropertyRetryTopic:
-			firstTopic = value
+			past.firstTopic = value
+		case propertyAgain:
+			past.sentAgain = true
 		default:
 			if !reserved(string(name)) {
 				msg.Headers = append(msg.Headers, orderly.Header{Key: string(name), Value: value})
@@ -190,7 +202,7 @@ func decodeMessage(msg *orderly.Message, record remoting.Record) (firstTopic []b
 			msg.Time = time.UnixMilli(ms)
 		}
 	}
-	return firstTopic
+	return past
 }
 
 func decodeRawHeader(property, raw []byte) (orderly.Header, bool) {

@@ -30,6 +30,13 @@ func TestGoldenProperties(t *testing.T) {
 	}
 }
 
+func TestGoldenRetry(t *testing.T) {
+	batch, _ := encodeBatch([]orderly.Message{{ID: "x", Time: time.UnixMilli(7)}}, true)
+	if got, want := string(batch[remoting.EntryOverhead:]), "UNIQ_KEY=x;EVENKEEL_BORN=7;EVENKEEL_AGAIN=1;"; got != separators.Replace(want) {
+		t.Errorf("got %q, want %s", got, want)
+	}
+}
+
 func TestOnlyOurOwnIDsAreTrusted(t *testing.T) {
 	for properties, want := range map[string]string{
 		"UNIQ_KEY=x;EVENKEEL_BORN=7": "x",

@@ -14,31 +14,40 @@ const (
 	maxPulls, maxPullBytes = 16, 1 << 20
 	// maxFetchBytes bounds what compressed messages expand to; the last one may pass it.
 	maxFetchBytes = 4 << 20
+	// recallMessages and recallBytes bound how far a reader looks back for the original of a copy.
+	recallMessages, recallBytes = 2048, 32 << 20
 )
 
 // reader fetches one queue for one lease.
 type reader struct {
 	claim  *claim
 	puller remoting.Puller
-	next   int64
+	// The lease began at start, and the next fetch reads from next.
+	start, next int64
+	// recall is where the next fetch goes back to, if recalling is set; see shouldRecall.
+	recall              int64
+	recalling, recalled bool
 
 	// stride is how many messages the broker gave to the last open-ended pull, and pulls is how many such stretches
 	// to ask for at once. That doubles while the guess holds and there is a backlog.
 	stride, pulls int
 
-	// A lease's offsets only rise. To go back, the reader sets rewound and next, and revokes the lease.
-	rewound bool
+	// A lease's progress only grows. To start anew at next, the reader sets restart and revokes the lease.
+	restart bool
 	revoke  func()
 }
 
 func newReader(c *claim, conn *remoting.Conn, offset int64, revoke func()) *reader {
 	return &reader{
-		claim: c, next: offset, revoke: revoke,
+		claim: c, start: offset, next: offset, revoke: revoke,
 		puller: remoting.Puller{Conn: conn, Group: c.member.group, Queue: c.queue, Tags: c.subscription.tags},
 	}
 }
 
 func (r *reader) fetch(ctx context.Context, spare []orderly.Message) (orderly.Fetched, error) {
+	if r.recalling {
+		r.next, r.pulls, r.recalling = r.recall, 1, false
+	}
 	stretches, err := r.pull(ctx)
 	if err != nil {
 		return orderly.Fetched{}, err
@@ -96,11 +105,15 @@ func (r *reader) decode(msgs []orderly.Message, stretch remoting.Pulled, size *i
 		}
 		*size += len(record.Body) + len(record.Properties)
 		msg := orderly.Message{Topic: name.Topic, Origin: orderly.Origin{Broker: name.Broker, Queue: name.ID}}
-		if first := decodeMessage(&msg, record); r.claim.subscription.retries && len(first) > 0 {
-			msg.Topic = r.claim.member.cluster.unqualify(string(first))
+		past := decodeMessage(&msg, record)
+		if past.sentAgain && r.shouldRecall(record, stretch.Oldest) {
+			return msgs, false, nil
+		}
+		if r.claim.subscription.retries && len(past.firstTopic) > 0 {
+			msg.Topic = r.claim.member.cluster.unqualify(string(past.firstTopic))
 		}
 		if r.wants(&msg) {
-			if err := r.setKey(&msg); err != nil {
+			if err := r.setKey(&msg); err != nil && record.Offset >= r.start {
 				return msgs, false, err
 			}
 			msgs = append(msgs, msg)
@@ -109,6 +122,19 @@ func (r *reader) decode(msgs []orderly.Message, stretch remoting.Pulled, size *i
 	}
 	r.next = max(r.next, stretch.Next)
 	return msgs, true, nil
+}
+
+// shouldRecall plans, once, to read again from before the lease began, when a possible copy turns up so early that its
+// original may lie there. Consume handles none of those messages, but can then recognise their copies. Otherwise a
+// lease that began inside a batch would see that batch's copy only in part: 3,4 and then 1,2,5.
+func (r *reader) shouldRecall(copied remoting.Record, oldest int64) bool {
+	if r.recalled {
+		return false
+	}
+	reach := min(recallMessages, 1+recallBytes/(len(copied.Body)+len(copied.Properties)+1))
+	r.recall = max(oldest, copied.Offset-int64(reach))
+	r.recalling, r.recalled = r.recall < r.start, true
+	return r.recalling
 }
 
 // wants filters again, because the broker compares only the hashes of tags.
@@ -149,14 +175,12 @@ func (r *reader) move(ctx context.Context, to remoting.Pulled) (orderly.Fetched,
 	case to.Next <= from:
 		return orderly.Fetched{}, fmt.Errorf("rocketmq: the broker refuses offset %d, and has %d to %d", from, to.Oldest, to.End)
 	default:
-		if r.next = to.Next; from > 0 {
+		if r.next = to.Next; from > 0 && r.next > r.start {
 			log.Error("rocketmq: the broker deleted messages before they were handled", "from", from, "to", r.next)
 		}
-	}
-	if r.next >= from {
 		return orderly.Fetched{Next: r.next}, nil
 	}
-	r.rewound = true
+	r.restart = true
 	r.revoke()
 	<-ctx.Done()
 	return orderly.Fetched{}, ctx.Err()

@@ -28,7 +28,7 @@ func (w *writer) write(ctx context.Context, batch orderly.Batch) []orderly.SinkE
 	if len(batch.Messages) == 0 {
 		return nil
 	}
-	failure := w.send(ctx, batch.Messages)
+	failure := w.send(ctx, batch)
 	if w.failed = failure.Err != nil; !w.failed {
 		return nil
 	}
@@ -39,12 +39,12 @@ func (w *writer) write(ctx context.Context, batch orderly.Batch) []orderly.SinkE
 	return []orderly.SinkError{failure}
 }
 
-func (w *writer) send(ctx context.Context, msgs []orderly.Message) orderly.SinkError {
+func (w *writer) send(ctx context.Context, batch orderly.Batch) orderly.SinkError {
 	conn, err := w.connect(ctx)
 	if err != nil {
 		return orderly.SinkError{Err: err, Remedy: remedyFor(err)}
 	}
-	body, born := encodeBatch(msgs)
+	body, born := encodeBatch(batch.Messages, batch.Again)
 	if len(body) > w.sink.maxBytes {
 		return orderly.SinkError{Remedy: orderly.Split, Err: fmt.Errorf(
 			"the message takes %d bytes with its properties, and MaxMessageSize is %d", len(body), w.sink.maxBytes)}

@@ -240,6 +240,27 @@ func TestOffsetOutsideTheQueue(t *testing.T) {
 	}
 }
 
+func TestCopiesOfWhatPrecedesTheLeaseAreDropped(t *testing.T) {
+	const batch = 100
+	for _, saved := range []int{0, 1, batch - 1, batch, batch + 7} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newFakeServer(t, 0)
+			s.saved, s.properties = saved, map[int]string{}
+			for offset := range 2 * batch {
+				id := strconv.Itoa(offset % batch)
+				s.bodies = append(s.bodies, id)
+				s.properties[offset] = "EVENKEEL_BORN=0;UNIQ_KEY=" + id + strings.Repeat(";EVENKEEL_AGAIN=1", offset/batch)
+			}
+			r := s.consume(s.sourceConfig(), nil)
+			r.stop()
+			r.wantHandled(int64(saved), batch)
+			if got := s.savedOffset(); got != 2*batch {
+				t.Errorf("saved %d, want %d", got, 2*batch)
+			}
+		})
+	}
+}
+
 func TestPanicInKeyHoldsTheQueueThere(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFakeServer(t, 5)

@@ -45,6 +45,7 @@ type source interface {
 var brokers = map[string]func(ctx context.Context, addr, topic string) (cluster, error){
 	"kafka":    openKafka,
 	"rabbitmq": openRabbit,
+	"rocketmq": openRocketMQ,
 }
 
 type options struct {

@@ -79,7 +79,7 @@ func FuzzRoute(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		route, _ := decodeRoute(body)
 		for _, p := range route {
-			if p.ReadQueues < 0 || p.ReadQueues > maxQueues {
+			if p.ReadQueues < 0 || p.ReadQueues > MaxQueues {
 				t.Errorf("accepted %+v", p)
 			}
 		}

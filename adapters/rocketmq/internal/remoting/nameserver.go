@@ -16,8 +16,8 @@ const (
 	permWrite = 2
 	permRead  = 4
 
-	// maxQueues is far above what a broker holds of one topic.
-	maxQueues = 1 << 16
+	// MaxQueues is far above what a broker holds of one topic.
+	MaxQueues = 1 << 16
 )
 
 // Route says where a topic's queues are, by broker name. A broker that is down is missing.
@@ -106,9 +106,9 @@ func decodeRoute(body []byte) (Route, error) {
 	}
 	route := Route{}
 	for _, q := range data.QueueDatas {
-		if min(q.ReadQueueNums, q.WriteQueueNums) < 0 || max(q.ReadQueueNums, q.WriteQueueNums) > maxQueues {
+		if min(q.ReadQueueNums, q.WriteQueueNums) < 0 || max(q.ReadQueueNums, q.WriteQueueNums) > MaxQueues {
 			return nil, fmt.Errorf("%w: broker %q has %d read and %d write queues, outside 0 to %d",
-				errMalformed, q.BrokerName, q.ReadQueueNums, q.WriteQueueNums, maxQueues)
+				errMalformed, q.BrokerName, q.ReadQueueNums, q.WriteQueueNums, MaxQueues)
 		}
 		route[q.BrokerName] = Placement{
 			Master:     masters[q.BrokerName],
