@@ -5,6 +5,7 @@ package faults
 import (
 	"context"
 	"errors"
+	"log/slog"
 
 	"github.com/evenkeel/evenkeel/itest/conformance"
 	"github.com/evenkeel/evenkeel/itest/proxy"
@@ -16,7 +17,7 @@ type Client struct {
 	// CreateTopic is as in [conformance.Harness].
 	CreateTopic func(ctx context.Context, topic string, queues int, groups []string) error
 	// NewSender returns a sender for a topic with that many queues.
-	NewSender func(via *proxy.Network, topic string, queues int) (Sender, error)
+	NewSender func(via *proxy.Network, topic string, queues int, log *slog.Logger) (Sender, error)
 	// Consume runs in a consumer's process, and stops as cleanly as it can when ctx ends.
 	Consume func(ctx context.Context, via *proxy.Network, topic string, queues int, group string, handle orderly.Handler) error
 
@@ -38,12 +39,12 @@ func Orderly(h conformance.Harness) Client {
 	return Client{
 		CreateTopic:   h.CreateTopic,
 		LosesLastAcks: h.LosesLastAcks,
-		NewSender: func(via *proxy.Network, _ string, queues int) (Sender, error) {
+		NewSender: func(via *proxy.Network, _ string, queues int, log *slog.Logger) (Sender, error) {
 			sink, err := h.NewSink(via, queues)
 			if err != nil {
 				return Sender{}, err
 			}
-			producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{})
+			producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{Logger: log})
 			if err != nil {
 				return Sender{}, errors.Join(err, sink.Close())
 			}

@@ -69,7 +69,7 @@ func freeze(r *run, place int) {
 }
 
 func blackhole(r *run, place int) {
-	c := r.strike(place, r.Session+3*time.Second)
+	c := r.strike(place, 2*r.Session)
 	c.tell(order{Blackhole: true})
 	r.sleep(r.Session)
 	r.carryOn()

@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -23,7 +25,7 @@ const (
 	members = 3
 )
 
-// Config describes a run. Every field but BrokerFaults, Faults and Messages is required.
+// Config describes a run. BrokerFaults, Faults, Messages and OutlastMishaps are optional.
 type Config struct {
 	// Target is how a consumer process comes by Client; see [ServeConsumer].
 	Target       Target
@@ -36,10 +38,14 @@ type Config struct {
 	Seed uint64
 	// A run has each kind of fault at least once, and goes on until it has had this many faults and messages.
 	Faults, Messages int
+	// Limit is the time after which no fault is begun. A run that reaches it has failed.
+	Limit time.Duration
 	// Rate is how many messages are sent a second.
 	Rate int
 	// Patience bounds each wait for the group to recover.
 	Patience time.Duration
+	// OutlastMishaps has the run go on after a wait was in vain or a process failed.
+	OutlastMishaps bool
 
 	// Dir gets the journal, and a log for each consumer.
 	Dir  string
@@ -100,7 +106,12 @@ func (r *run) all() (err error) {
 		return err
 	}
 	defer r.journal.Close()
-	sender, err := r.Client.NewSender(r.via, r.topic, queues)
+	log, err := os.Create(filepath.Join(r.Dir, "sender.log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	sender, err := r.Client.NewSender(r.via, r.topic, queues, slog.New(slog.NewTextHandler(log, nil)))
 	if err != nil {
 		return err
 	}
@@ -121,17 +132,20 @@ func (r *run) all() (err error) {
 	}
 	r.startTraffic(sender)
 	r.settle()
-	r.injectAll()
+	err = r.injectAll()
 	r.finish()
-	return context.Cause(r.ctx)
+	return errors.Join(err, context.Cause(r.ctx))
 }
 
 // injectAll deals the faults like cards, so that each kind has its turn before any comes again.
-func (r *run) injectAll() {
-	deck := r.faults()
+func (r *run) injectAll() error {
+	deck, deadline := r.faults(), time.Now().Add(r.Limit)
 	for n := 0; r.ctx.Err() == nil; n++ {
 		if _, sent := r.check.Progress(); n >= max(r.Faults, len(deck)) && sent >= uint64(r.Messages) {
-			return
+			break
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the limit of %v was reached", r.Limit)
 		}
 		if n%len(deck) == 0 {
 			r.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
@@ -147,6 +161,7 @@ func (r *run) injectAll() {
 		r.Logf("%s: fault %d, %s (consumer %d), took %v; %d handled", began.Format(time.TimeOnly), n+1, f.name, victim,
 			time.Since(began).Round(100*time.Millisecond), handled)
 	}
+	return nil
 }
 
 func (r *run) finish() {
@@ -243,5 +258,8 @@ func (r *run) mishap(format string, args ...any) {
 		text := fmt.Sprintf("fault %d, %s: %s", r.result.Faults, r.fault, fmt.Sprintf(format, args...))
 		r.result.Mishaps = append(r.result.Mishaps, text)
 		r.Logf("%s", text)
+		if !r.OutlastMishaps {
+			r.abort(errors.New("a mishap, so messages on their way count as lost"))
+		}
 	}
 }

@@ -3,6 +3,7 @@ package stock
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -16,7 +17,7 @@ import (
 // and commit. The caller sets CreateTopic.
 func Kafka(brokers []string, session time.Duration) faults.Client {
 	return faults.Client{
-		NewSender: func(via *proxy.Network, topic string, _ int) (faults.Sender, error) {
+		NewSender: func(via *proxy.Network, topic string, _ int, _ *slog.Logger) (faults.Sender, error) {
 			writer := &kafkago.Writer{
 				Addr: kafkago.TCP(brokers...), Topic: topic, Transport: &kafkago.Transport{Dial: via.Dial},
 				Balancer: kafkago.Murmur2Balancer{}, RequiredAcks: kafkago.RequireAll, BatchTimeout: time.Millisecond,

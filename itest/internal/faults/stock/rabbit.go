@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"sync"
 	"time"
@@ -31,7 +32,7 @@ func Rabbit(url string, session time.Duration) faults.Client {
 		CreateTopic: func(_ context.Context, topic string, queues int, _ []string) error {
 			return declareRabbit(url, topic, queues)
 		},
-		NewSender: func(via *proxy.Network, topic string, queues int) (faults.Sender, error) {
+		NewSender: func(via *proxy.Network, topic string, queues int, _ *slog.Logger) (faults.Sender, error) {
 			p := &publisher{topic: topic, queues: queues}
 			p.dial = func(ctx context.Context) (*amqp.Connection, error) { return dial(ctx, via) }
 			return faults.Sender{Send: p.send, Close: p.close}, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"log/slog"
 
 	rocketmq "github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -29,7 +30,7 @@ func RocketMQ(nameServer string, brokers []string) faults.Client {
 		return primitive.NewPassthroughResolver([]string{addr}), via.Disguise(brokers...)
 	}
 	return faults.Client{
-		NewSender: func(via *proxy.Network, topic string, _ int) (faults.Sender, error) {
+		NewSender: func(via *proxy.Network, topic string, _ int, _ *slog.Logger) (faults.Sender, error) {
 			resolver, err := resolve(via)
 			if err != nil {
 				return faults.Sender{}, err

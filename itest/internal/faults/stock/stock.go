@@ -6,7 +6,6 @@ package stock
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -19,8 +18,7 @@ const retryPause = 100 * time.Millisecond
 // persist tries until it succeeds or ctx ends.
 func persist(ctx context.Context, try func() error) error {
 	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, try() },
-		backoff.WithBackOff(backoff.NewConstantBackOff(retryPause)), backoff.WithMaxElapsedTime(0),
-		backoff.WithNotify(func(err error, _ time.Duration) { slog.Debug("retrying", "error", err) }))
+		backoff.WithBackOff(backoff.NewConstantBackOff(retryPause)), backoff.WithMaxElapsedTime(0))
 	return err
 }
 
