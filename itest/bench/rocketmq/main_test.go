@@ -1,0 +1,85 @@
+//go:build containers
+
+// Package rocketmq_test compares the RocketMQ adapter with rocketmq-client-go on one real broker.
+package rocketmq_test
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/apache/rocketmq-client-go/v2/rlog"
+
+	"github.com/evenkeel/evenkeel/adapters/rocketmq"
+	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+const (
+	queues, keys = 4, 10_000
+	valueSize    = 100
+	rounds       = 3
+	// window is how long one round of a rate lasts.
+	window   = time.Second
+	patience = 3 * time.Minute
+)
+
+var broker *itest.RocketMQ
+
+var start = sync.OnceValue(func() (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if broker, err = itest.StartRocketMQ(ctx, itest.RocketMQConfig{FullSpeed: true}); err != nil {
+		return err
+	}
+	return itest.RequireLoopback(append(broker.NameServers(), broker.BrokerAddrs()...)...)
+})
+
+func TestMain(m *testing.M) {
+	rlog.SetLogLevel("fatal")
+	slog.SetLogLoggerLevel(slog.LevelWarn)
+	code := m.Run()
+	if broker != nil {
+		if err := broker.Close(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			code = 1
+		}
+	}
+	os.Exit(code)
+}
+
+func must(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+func uniqueName() string { return "b-" + rand.Text()[:10] }
+
+func newTopic(b *testing.B) string {
+	must(b, start())
+	topic := uniqueName()
+	must(b, broker.CreateTopic(b.Context(), itest.RocketMQTopic{Name: topic, Queues: queues}))
+	return topic
+}
+
+func keyOf(i int) []byte { return strconv.AppendInt(nil, int64(i%keys), 10) }
+
+// newProducer returns a producer, and a function that flushes and closes it.
+func newProducer(b *testing.B, cfg orderly.ProducerConfig) (*orderly.Producer, func()) {
+	sink, err := rocketmq.NewSink(rocketmq.SinkConfig{NameServers: broker.NameServers(), Layout: rocketmq.Layout{"broker-a": queues}})
+	must(b, err)
+	producer, err := orderly.NewProducer(sink, cfg)
+	must(b, err)
+	return producer, func() {
+		must(b, producer.Close(b.Context()))
+		must(b, sink.Close())
+	}
+}
