@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -164,8 +165,14 @@ func (b *Balancer) AssignGroups(members []kafkago.GroupMember, partitions []kafk
 		return kafkago.GroupMemberAssignments{}
 	}
 	if len(partitions) == 0 {
+		topics := map[string]bool{}
+		for _, member := range members {
+			for _, topic := range member.Topics {
+				topics[topic] = true
+			}
+		}
 		b.logger.Error("kafka: nothing to assign: kafka-go finds no partitions at all when any subscribed topic is missing",
-			"topics", members[0].Topics)
+			"topics", slices.Sorted(maps.Keys(topics)))
 		return kafkago.GroupMemberAssignments{}
 	}
 	assignments, err := membership.Guard(func() (kafkago.GroupMemberAssignments, error) { return b.assign(members, partitions) })

@@ -293,9 +293,9 @@ func TestBalancerFallsBackWhenTheStrategyFails(t *testing.T) {
 }
 
 func TestBalancerReportsAMissingTopic(t *testing.T) {
-	g := newBalancerGroup(t, allocate.Sticky(), 0, "absent")
+	g := newBalancerGroup(t, allocate.Sticky(), 0)
 	g.add("x", BalancerConfig{})
-	g.rebalance()
+	g.balancers["x"].AssignGroups([]kafkago.GroupMember{{ID: "x", Topics: []string{"a"}}, {ID: "y", Topics: []string{"absent"}}}, nil)
 	g.expectLog("absent")
 }
 

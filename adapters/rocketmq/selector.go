@@ -135,7 +135,8 @@ func (s *Selector) choose(msg *primitive.Message, queues []*primitive.MessageQue
 		queue = findRouted(queues, layout, index)
 	}
 	// Routing a counter leaves the spread to the selector, so Single keeps its one order.
-	for tries := layout.size(); queue == nil && index == noKeyIndex && tries > 0; tries-- {
+	const spareTries = 64 // a hash, unlike Modulo, does not reach every queue in one round
+	for tries := layout.size() + spareTries; queue == nil && index == noKeyIndex && tries > 0; tries-- {
 		next, err := s.selector.Select(strconv.AppendUint(nil, s.turn.Add(1), 10), layout.size())
 		if err != nil {
 			return nil, fmt.Errorf("the message has no sharding key: %w", err)

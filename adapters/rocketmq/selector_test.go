@@ -134,6 +134,19 @@ func TestSelectorWithoutKeys(t *testing.T) {
 	}
 }
 
+func TestSelectorFindsTheOneLiveQueueWithoutAKey(t *testing.T) {
+	s, err := NewSelector(route.Murmur2, SelectorConfig{Layout: Layout{"a": 1, "b": 1}, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	queues := layoutQueues("orders", Layout{"b": 1})
+	for i := range 1000 {
+		if s.Select(selectorInput(""), queues, "") == nil {
+			t.Fatalf("message %d was refused", i)
+		}
+	}
+}
+
 func TestSelectorLayoutsByTopic(t *testing.T) {
 	s, err := NewSelector(route.Modulo, SelectorConfig{Topics: map[string]Layout{"orders": {" a ": 3}}, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {

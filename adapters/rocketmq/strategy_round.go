@@ -15,9 +15,10 @@ import (
 type strategyRound struct {
 	clientID string
 
-	members []allocate.Member // sorted by client id
-	names   []string          // parallel to members
-	seats   []int             // the members whose queues clientID reads
+	members []allocate.Member
+	ids     []string // client ids, parallel to members
+	names   []string // parallel to members
+	seats   []int    // the members whose queues clientID reads
 
 	running string // the name of the strategy that made the plan
 	faults  []string
@@ -77,7 +78,7 @@ func (r *strategyRound) enrol(own instanceInfo, clientIDs []string) strategyCens
 		}
 		if i > 0 && id == clientIDs[i-1] {
 			r.fault("client id %q is in the group more than once: give each consumer its own instance name", id)
-			repeats = append(repeats, id+"\x00"+strconv.Itoa(i)) // sorts straight after id
+			repeats = append(repeats, id)
 			continue
 		}
 		info, ours := parseInstance(id)
@@ -89,7 +90,7 @@ func (r *strategyRound) enrol(own instanceInfo, clientIDs []string) strategyCens
 			}
 		}
 		census.strangers = census.strangers || !ours
-		r.seat(allocate.Member{ID: id, Zone: info.zone, Weight: info.weight}, info.name, id)
+		r.seat(id, id, info, id)
 	}
 	if len(r.seats) == 0 {
 		r.fault("the broker does not list this member yet, so it reads nothing")
@@ -100,18 +101,21 @@ func (r *strategyRound) enrol(own instanceInfo, clientIDs []string) strategyCens
 	if census.strangers {
 		// Stock clients count a repeated id twice and leave its second share unread.
 		// Counting as they do keeps the plans aligned, and one of ours reads that share.
-		for _, id := range repeats {
-			r.seat(allocate.Member{ID: id}, "", census.firstOfOurs)
+		for i, id := range repeats {
+			standIn := id + "\x00" + strconv.Itoa(i) // sorts straight after id
+			r.seat(standIn, id, instanceInfo{}, census.firstOfOurs)
 		}
 	}
 	return census
 }
 
-func (r *strategyRound) seat(member allocate.Member, name, reader string) {
+// seat adds a member, whose queues the client with the id reader will read.
+func (r *strategyRound) seat(memberID, clientID string, info instanceInfo, reader string) {
 	if reader == r.clientID {
 		r.seats = append(r.seats, len(r.members))
 	}
-	r.members, r.names = append(r.members, member), append(r.names, name)
+	r.members = append(r.members, allocate.Member{ID: memberID, Zone: info.zone, Weight: info.weight})
+	r.ids, r.names = append(r.ids, clientID), append(r.names, info.name)
 }
 
 // choose returns the strategy that every member will run.
@@ -145,8 +149,7 @@ func (r *strategyRound) zoned(cfg StrategyConfig, queues []allocate.Queue) alloc
 	}
 	for i, member := range r.members {
 		if member.Zone == "" && cfg.MemberZone != nil {
-			clientID, _, _ := strings.Cut(member.ID, "\x00")
-			group.Members[i].Zone = cfg.MemberZone(clientID)
+			group.Members[i].Zone = cfg.MemberZone(r.ids[i])
 		}
 	}
 	return group

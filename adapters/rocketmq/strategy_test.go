@@ -188,6 +188,15 @@ func TestStrategyAsksForTheZonesOfStrangers(t *testing.T) {
 	}
 }
 
+func TestStrategyAsksForZonesByClientID(t *testing.T) {
+	g := newStrategyGroup(t)
+	var asked string
+	id := g.add("10.0.0.1", allocate.Stable(), StrategyConfig{Name: "pod-0", MemberZone: func(id string) string { asked = id; return "" }})
+	if g.owners(strategyQueues); asked != id {
+		t.Errorf("MemberZone was asked about %q, want %q", asked, id)
+	}
+}
+
 func TestStrategyRepeatedIDs(t *testing.T) {
 	t.Run("ours", func(t *testing.T) {
 		g := newStrategyGroup(t)
