@@ -38,8 +38,9 @@ func ExampleNewBalancer() {
 	defer stop()
 
 	reader := kafkago.NewReader(kafkago.ReaderConfig{
-		Brokers: brokers, GroupID: "billing", Topic: "orders", MaxWait: 200 * time.Millisecond,
+		Brokers: brokers, GroupID: "billing", Topic: "orders",
 		GroupBalancers: []kafkago.GroupBalancer{kafka.NewBalancer(allocate.Sticky(), kafka.BalancerConfig{}), kafkago.RangeGroupBalancer{}},
+		MaxWait:        200 * time.Millisecond,
 	})
 	defer reader.Close()
 

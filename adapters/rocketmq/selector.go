@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -158,19 +159,19 @@ func (s *Selector) index(msg *primitive.Message) (*queueLayout, int, error) {
 	if layout == nil {
 		return nil, 0, errors.New("the topic is not in SelectorConfig.Topics, and SelectorConfig.Layout is empty")
 	}
-	keys := []string{shardingKeyOf(msg)}
+	keys := [][]byte{[]byte(shardingKeyOf(msg))}
 	if msg.Batch {
 		var err error
 		if keys, err = batchKeys(msg.Body); err != nil {
 			return nil, 0, err
 		}
 	}
-	index, previous := noKeyIndex, ""
+	index, previous := noKeyIndex, []byte(nil)
 	for _, key := range keys {
-		if key == "" || key == previous {
+		if len(key) == 0 || bytes.Equal(key, previous) {
 			continue
 		}
-		next, err := s.selector.Select([]byte(key), layout.size())
+		next, err := s.selector.Select(key, layout.size())
 		if err != nil {
 			return nil, 0, err
 		}
@@ -184,24 +185,38 @@ func (s *Selector) index(msg *primitive.Message) (*queueLayout, int, error) {
 
 // shardingKeyOf also reads the Java client's property, which a forwarded message may carry.
 func shardingKeyOf(msg *primitive.Message) string {
-	return cmp.Or(msg.GetShardingKey(), msg.GetProperty("__SHARDINGKEY"))
+	if key := msg.GetShardingKey(); key != "" {
+		return key
+	}
+	return msg.GetProperty(propertyJavaKey)
+}
+
+// shardingKeyIn is shardingKeyOf for encoded properties. The client's decoder would allocate a map for each message.
+func shardingKeyIn(properties []byte) (key []byte) {
+	for property := range bytes.SplitSeq(properties, []byte{2}) {
+		switch name, value, _ := bytes.Cut(property, []byte{1}); string(name) {
+		case primitive.PropertyShardingKey:
+			return value
+		case propertyJavaKey:
+			key = value
+		}
+	}
+	return key
 }
 
 // batchKeys recovers the keys of a batch, which reaches a selector already encoded.
-func batchKeys(batch []byte) ([]string, error) {
+func batchKeys(batch []byte) ([][]byte, error) {
 	// An entry is its size, magic number, checksum, flag and body size (4 bytes
 	// each), its body, the size of its properties (2 bytes) and the properties.
 	const bodySizeAt, fixedSize = 16, 22
-	var keys []string
+	var keys [][]byte
 	for len(batch) >= fixedSize {
 		size := int64(binary.BigEndian.Uint32(batch))
 		propertiesAt := fixedSize + int64(binary.BigEndian.Uint32(batch[bodySizeAt:]))
 		if propertiesAt > size || size > int64(len(batch)) {
 			break
 		}
-		var entry primitive.Message
-		entry.UnmarshalProperties(batch[propertiesAt:size])
-		keys, batch = append(keys, shardingKeyOf(&entry)), batch[size:]
+		keys, batch = append(keys, shardingKeyIn(batch[propertiesAt:size])), batch[size:]
 	}
 	if len(batch) > 0 {
 		return nil, errors.New("the message is marked as a batch, but its body is not one")

@@ -100,6 +100,7 @@ func TestSelectorRoutesBatches(t *testing.T) {
 		{selectorInput("5", "5", "5"), ""},
 		{selectorInput("", "5", "14"), ""},
 		{forwarded, ""},
+		{&primitive.Message{Topic: "orders", Batch: true, Body: producer.MarshalMessageBatch(forwarded, forwarded)}, ""},
 		{pinned, ""},
 		{selectorInput("5", "14", "6"), "different ones"},
 		{selectorInput("5", "five"), "decimal number"},

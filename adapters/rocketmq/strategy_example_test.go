@@ -45,7 +45,7 @@ func ExampleStrategy_Option() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer c.Shutdown()
+	defer func() { _ = c.Shutdown() }()
 }
 
 func ExampleNewSelector() {
@@ -73,5 +73,5 @@ func ExampleSelector_Option() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer p.Shutdown()
+	defer func() { _ = p.Shutdown() }()
 }
