@@ -71,26 +71,33 @@ func (z *balancerZones) of(partition *kafkago.Partition) string {
 	return rack
 }
 
-// balancerRuns joins partitions into runs. With nil zones it leaves their replicas unread, which is much faster.
+// balancerRuns lists partitions as runs. With nil zones it joins them and leaves their replicas unread, which is much faster.
 func balancerRuns(partitions []kafkago.Partition, zones *balancerZones) iter.Seq[allocate.Run] {
 	return func(yield func(allocate.Run) bool) {
-		var run allocate.Run
-		for i := range partitions {
-			partition, zone := &partitions[i], ""
-			if zones != nil {
-				zone = zones.of(partition)
-			}
-			if partition.ID == run.First+run.Count && partition.Topic == run.Topic && (zones == nil || zone == run.Zone) {
-				run.Count++
-				continue
+		for rest := partitions; len(rest) > 0; {
+			run := allocate.Run{Topic: rest[0].Topic, First: rest[0].ID, Count: 1}
+			if zones == nil {
+				run.Count = balancerRunLength(rest)
+			} else {
+				run.Zone = zones.of(&rest[0])
 			}
 			if !yield(run) {
 				return
 			}
-			run = allocate.Run{Topic: partition.Topic, First: partition.ID, Count: 1, Zone: zone}
+			rest = rest[run.Count:]
 		}
-		yield(run)
 	}
+}
+
+// balancerRunLength counts how many of the first partitions are of one topic and have consecutive ids.
+func balancerRunLength(partitions []kafkago.Partition) int {
+	topic, first := partitions[0].Topic, partitions[0].ID
+	for n := 1; n < len(partitions); n++ {
+		if p := &partitions[n]; p.ID != first+n || p.Topic != topic {
+			return n
+		}
+	}
+	return len(partitions)
 }
 
 // rebalance puts the group together for strategy, and adds what partitions say of brokers' racks to racks.
@@ -147,9 +154,9 @@ func (r *balancerRoster) addHistory(rebalance *allocate.Rebalance, remembered al
 	}
 	var buffer []int
 	for _, member := range claimants { // a later claim overrides an earlier one
-		for claims := (balancerReader{data: r.userData[member].claims}); len(claims.data) > 0; {
+		for claims := r.userData[member].claims; len(claims) > 0; {
 			var key uint32
-			key, buffer = claims.claim(buffer[:0])
+			key, buffer, claims = decodeBalancerClaim(claims, buffer[:0])
 			if topic, ok := topics[key]; ok {
 				rebalance.Claim(member, topic, buffer...)
 			}

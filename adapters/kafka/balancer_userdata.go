@@ -68,22 +68,27 @@ func encodeBalancerClaims(owned map[string][]int) []byte {
 	return claims
 }
 
-// claim reads what encodeBalancerClaims wrote for one topic, and appends the partitions to a buffer.
-// If that is unreadable, it returns those up to the fault.
-func (r *balancerReader) claim(buffer []int) (topicKey uint32, partitions []int) {
-	key := r.take(4)
-	if r.failed {
-		return 0, buffer
+// decodeBalancerClaim reads the first topic of claims, and appends its partitions to buffer.
+// At a fault it returns the partitions so far, and no rest.
+func decodeBalancerClaim(claims []byte, buffer []int) (topicKey uint32, partitions []int, rest []byte) {
+	if len(claims) < 4 {
+		return 0, buffer, nil
 	}
-	partition := uint64(0)
-	for count := r.number(); count > 0; count-- {
-		if partition += r.number(); r.failed || partition > math.MaxInt32 {
-			*r = balancerReader{failed: true}
-			break
+	topicKey = binary.BigEndian.Uint32(claims)
+	count, size := binary.Uvarint(claims[4:])
+	at, partition := 4+size, uint64(0)
+	for ; count > 0 && size > 0; count-- {
+		var step uint64
+		step, size = binary.Uvarint(claims[at:])
+		if partition += step; size <= 0 || partition > math.MaxInt32 {
+			return topicKey, buffer, nil
 		}
-		buffer = append(buffer, int(partition))
+		buffer, at = append(buffer, int(partition)), at+size
 	}
-	return binary.BigEndian.Uint32(key), buffer
+	if size <= 0 {
+		return topicKey, buffer, nil
+	}
+	return topicKey, buffer, claims[at:]
 }
 
 // balancerReader yields zero values once it has failed, so callers check only at the end.

@@ -64,8 +64,7 @@ func TestBalancerLearnsItsShareUnderAReader(t *testing.T) {
 		claimed, sizes := map[int]bool{}, [2]int{}
 		for i, b := range []*Balancer{told, searching} {
 			b.mu.Lock()
-			claims := balancerReader{data: b.self.claims}
-			_, partitions := claims.claim(nil)
+			_, partitions, _ := decodeBalancerClaim(b.self.claims, nil)
 			for _, partition := range partitions {
 				claimed[partition], sizes[i] = true, sizes[i]+1
 			}

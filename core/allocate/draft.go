@@ -7,6 +7,11 @@ import (
 	"strings"
 )
 
+var (
+	errNoMembers = errors.New("allocate: the group has no members")
+	errEmptyID   = errors.New("allocate: a member has an empty ID")
+)
+
 // draft is a checked and sorted group, and the plan that a strategy is making for it.
 // Members, topics and queues are known by their positions.
 type draft struct {
@@ -53,7 +58,7 @@ func newDraft(members []Member, queues *collector) (*draft, error) {
 
 func (d *draft) setMembers(listed []Member) error {
 	if len(listed) == 0 {
-		return errors.New("allocate: the group has no members")
+		return errNoMembers
 	}
 	d.members, d.listedAt, d.sortedAt = make([]Member, len(listed)), upTo(len(listed)), make([]int32, len(listed))
 	slices.SortFunc(d.listedAt, func(a, b int32) int { return strings.Compare(listed[a].ID, listed[b].ID) })

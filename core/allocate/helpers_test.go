@@ -133,3 +133,7 @@ func isEven(members []allocate.Member, counts []int) bool {
 func compareQueues(a, b allocate.Queue) int {
 	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Broker, b.Broker), cmp.Compare(a.ID, b.ID))
 }
+
+func shuffle[E any](r *rand.Rand, s []E) {
+	r.Shuffle(len(s), func(i, j int) { s[i], s[j] = s[j], s[i] })
+}

@@ -1,7 +1,6 @@
 package allocate
 
 import (
-	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -17,8 +16,6 @@ type Plan struct {
 	owner   []int32  // by row: an index into members, or none
 	owned   grouping // rows by owner
 }
-
-var errEmptyID = errors.New("allocate: a member has an empty ID")
 
 // NewPlan makes a plan from each member's queues. It fails if a member ID is empty or a queue is listed twice.
 func NewPlan(queuesByMember map[string][]Queue) (Plan, error) {

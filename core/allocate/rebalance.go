@@ -6,8 +6,8 @@ import (
 	"iter"
 )
 
-// MaxQueues is the most queues that [NewRebalance] takes.
-const MaxQueues = 1 << 26
+// maxQueues keeps a wrong count from exhausting memory.
+const maxQueues = 1 << 26
 
 // Run is Count queues of a topic that have consecutive IDs from First, the same Zone, and no Broker.
 type Run struct {
@@ -18,16 +18,17 @@ type Run struct {
 
 // Rebalance is a [Group] in compact form, for plugging a strategy into a Kafka client. It gives the same plans, several
 // times faster on large groups, because no Queue values are made. It is not safe for concurrent use.
-type Rebalance struct{ draft *draft }
+type Rebalance struct{ draft draft }
 
-// NewRebalance checks a group as [Strategy.Allocate] does. The runs may come in any order. There is no history at first.
+// NewRebalance checks a group as [Strategy.Allocate] does. The runs may come in any order, and hold up to 2²⁶
+// queues in all. There is no history at first.
 func NewRebalance(members []Member, runs iter.Seq[Run]) (*Rebalance, error) {
 	var c collector
 	if runs != nil {
-		room := MaxQueues
+		room := maxQueues
 		for run := range runs {
 			if run.Count < 0 || run.Count > room {
-				return nil, fmt.Errorf("allocate: topic %q has a run of %d queues; a group holds 0 to %d in all", run.Topic, run.Count, MaxQueues)
+				return nil, fmt.Errorf("allocate: topic %q has a run of %d queues; a group holds 0 to %d in all", run.Topic, run.Count, maxQueues)
 			}
 			if room -= run.Count; run.Count > 0 {
 				c.add(&Queue{Topic: run.Topic, ID: run.First, Zone: run.Zone}, run.Count)
@@ -38,7 +39,7 @@ func NewRebalance(members []Member, runs iter.Seq[Run]) (*Rebalance, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Rebalance{d}, nil
+	return &Rebalance{*d}, nil
 }
 
 // Topics returns the topics that have queues, sorted.
@@ -53,7 +54,7 @@ func (r *Rebalance) Topics() []string {
 // Recall adds to the history what plan gives to the members for which trust is true, or to all members if trust is nil.
 // Like [Rebalance.Claim], it knows a member by its index in the list given to NewRebalance.
 func (r *Rebalance) Recall(plan Plan, trust func(member int) bool) {
-	d := r.draft
+	d := &r.draft
 	members := d.membersIn(plan)
 	for i, m := range members {
 		if m != none && trust != nil && !trust(int(d.listedAt[m])) {
@@ -66,14 +67,19 @@ func (r *Rebalance) Recall(plan Plan, trust func(member int) bool) {
 // Claim adds to the history that a member owned these queues of Topics()[topic]. It overrides what was said of them before.
 // A member, topic or ID that the group does not have is ignored.
 func (r *Rebalance) Claim(member, topic int, ids ...int) {
-	d := r.draft
+	d := &r.draft
 	if member < 0 || member >= len(d.members) || topic < 0 || topic >= len(d.spans) {
 		return
 	}
 	m := d.sortedAt[member]
+	from := d.start[topic]
+	owners := d.previous[from:d.start[topic+1]]
 	for _, id := range ids {
-		if row := d.findIn(topic, id); row != none {
-			d.previous[row] = m
+		if d.ids != nil {
+			id = int(d.findIn(topic, id) - from)
+		}
+		if 0 <= id && id < len(owners) {
+			owners[id] = m
 		}
 	}
 }
@@ -86,13 +92,16 @@ func (r *Rebalance) Allocate(s Strategy) (Plan, error) {
 	if s == nil {
 		return Plan{}, errors.New("allocate: the strategy is nil")
 	}
+	if len(r.draft.members) == 0 {
+		return Plan{}, errNoMembers
+	}
 	return r.draft.run(s)
 }
 
 // IDs returns plan as Kafka clients take it: for each member, in the order given to NewRebalance, the sorted queue IDs of
 // each topic that it has any of. It also returns how many queues that is. The result is the caller's own.
 func (r *Rebalance) IDs(plan Plan) (byMember []map[string][]int, queues int) {
-	t, d := &plan.table, r.draft
+	t, d := &plan.table, &r.draft
 	byMember = make([]map[string][]int, len(d.members))
 	ids := make([]int, len(plan.owned.items))
 	var ends []int // where each of a member's topics ends

@@ -28,6 +28,7 @@ type seat struct {
 	hash          uint64
 	weight, delay int64
 	taken         int
+	band          *band
 }
 
 // placeKind tells a member's base places from its spare one.
@@ -47,9 +48,15 @@ type offer struct {
 
 // seating finds the best offer for a queue as the seats fill up.
 type seating struct {
-	seats     []seat
+	bands  []*band // heaviest first, because that one likely has the best offer
+	spares int
+}
+
+// band is the seats of similar weight. A search goes as far round the rings as the heaviest seat could win from, so one
+// very heavy seat among light ones would have it visit them all. Bands save time, and have no effect on the result.
+type band struct {
+	seats     []seat // of all bands
 	rings     [ringCount]ring
-	spares    int
 	open      [placeKinds]int // seats that have such a place
 	minDelay  [placeKinds]int64
 	maxWeight int64
@@ -71,28 +78,46 @@ type point struct {
 }
 
 func newSeating(seats []seat, queues int) *seating {
-	s := &seating{seats: seats, spares: queues}
-	s.minDelay[sparePlace] = math.MaxInt64
+	const bandBits = 3 // weights in a band are within a factor of 8
+	s := &seating{spares: queues}
+	bandOf := make([]int32, len(seats))
 	for i := range seats {
+		s.spares -= seats[i].base
+		bandOf[i] = int32((bits.LeadingZeros32(uint32(seats[i].weight)) + 1) / bandBits)
+	}
+	count := slices.Max(bandOf) + 1
+	seatsIn := groupBy(bandOf, int(count))
+	for n := range count {
+		if own := seatsIn.of(n); len(own) > 0 {
+			s.bands = append(s.bands, newBand(seats, own))
+		}
+	}
+	return s
+}
+
+func newBand(seats []seat, own []int32) *band {
+	b := &band{seats: seats}
+	b.minDelay[sparePlace] = math.MaxInt64
+	for _, i := range own {
 		st := &seats[i]
-		s.spares -= st.base
-		s.maxWeight = max(s.maxWeight, st.weight)
-		s.minDelay[sparePlace] = min(s.minDelay[sparePlace], st.delay)
+		st.band = b
+		b.maxWeight = max(b.maxWeight, st.weight)
+		b.minDelay[sparePlace] = min(b.minDelay[sparePlace], st.delay)
 		for kind := range placeKinds {
 			if st.has(kind) {
-				s.open[kind]++
+				b.open[kind]++
 			}
 		}
 	}
-	keys := make([]uint64, len(seats))
-	for n := range s.rings {
-		for i := range seats {
-			keys[i] = uint64(position(seats[i].hash, n))<<32 | uint64(i)
+	keys := make([]uint64, len(own))
+	for n := range b.rings {
+		for k, i := range own {
+			keys[k] = uint64(position(seats[i].hash, n))<<32 | uint64(i)
 		}
 		slices.Sort(keys)
-		s.rings[n] = newRing(keys)
+		b.rings[n] = newRing(keys)
 	}
-	return s
+	return b
 }
 
 // newRing takes sorted keys that hold a position above a seat.
@@ -123,21 +148,23 @@ func (st *seat) has(kind placeKind) bool {
 func (s *seating) take(st *seat) {
 	switch st.taken++; st.taken {
 	case st.base:
-		s.open[basePlace]--
+		st.band.open[basePlace]--
 	case st.base + 1:
-		s.open[sparePlace]--
+		st.band.open[sparePlace]--
 		s.spares--
 	}
 }
 
 func (s *seating) best(queueHash uint64) offer {
-	var probes [ringCount]probe
-	for n := range probes {
-		probes[n] = s.rings[n].probe(position(queueHash, n))
-	}
-	best := s.improve(offer{score: math.MaxInt64}, &probes, basePlace)
-	if s.spares > 0 {
-		best = s.improve(best, &probes, sparePlace)
+	best := offer{score: math.MaxInt64}
+	for _, b := range s.bands {
+		var probes [ringCount]probe
+		for n := range probes {
+			probes[n] = b.rings[n].probe(position(queueHash, n))
+		}
+		if best = b.improve(best, &probes, basePlace); s.spares > 0 {
+			best = b.improve(best, &probes, sparePlace)
+		}
 	}
 	return best
 }
@@ -157,18 +184,18 @@ func (r *ring) probe(position uint32) probe {
 }
 
 // improve returns the best among best and the offers of one kind.
-func (s *seating) improve(best offer, probes *[ringCount]probe, kind placeKind) offer {
-	reach := s.reach(best.score, kind)
+func (b *band) improve(best offer, probes *[ringCount]probe, kind placeKind) offer {
+	reach := b.reach(best.score, kind)
 	for n := 0; n < ringCount && reach >= 0; n++ {
-		r, from, i := &s.rings[n], probes[n].position, probes[n].point
-		for left := s.open[kind]; left > 0; i++ {
+		r, from, i := &b.rings[n], probes[n].position, probes[n].point
+		for left := b.open[kind]; left > 0; i++ {
 			i = r.next(i, kind)
 			p := &r.points[i]
 			distance := int64(p.position - from)
 			if distance > reach {
 				break
 			}
-			st := &s.seats[p.seat]
+			st := &b.seats[p.seat]
 			if !st.has(kind) {
 				p.skip[kind] = (i + 1) % int32(len(r.points))
 				continue
@@ -178,7 +205,7 @@ func (s *seating) improve(best offer, probes *[ringCount]probe, kind placeKind) 
 				distance += st.delay
 			}
 			if score := distance * scoreScale / st.weight; score < best.score || score == best.score && p.seat < best.seat {
-				best, reach = offer{score, p.seat}, s.reach(score, kind)
+				best, reach = offer{score, p.seat}, b.reach(score, kind)
 			}
 		}
 	}
@@ -186,8 +213,8 @@ func (s *seating) improve(best offer, probes *[ringCount]probe, kind placeKind) 
 }
 
 // reach is a distance beyond which not even the heaviest member can match score.
-func (s *seating) reach(score int64, kind placeKind) int64 {
-	return min(score/scoreScale+1, 2*ringSize)*s.maxWeight - s.minDelay[kind]
+func (b *band) reach(score int64, kind placeKind) int64 {
+	return min(score/scoreScale+1, 2*ringSize)*b.maxWeight - b.minDelay[kind]
 }
 
 // next returns the first point from i on, round the ring, that is not known to be full. There must be one.

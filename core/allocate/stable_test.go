@@ -118,13 +118,16 @@ func TestStableMovesFewQueues(t *testing.T) {
 		queues, members, maxWeight, trials int
 		limit                              float64
 	}{
-		{16, 4, 1, 40, 2.5}, {64, 10, 1, 30, 2.5}, {64, 16, 1, 60, 2.5}, {100, 10, 1, 20, 2.5}, {100, 10, 4, 20, 2.5},
-		{256, 32, 1, 10, 3.5}, {256, 32, 4, 10, 3.5}, {1024, 64, 1, 8, 3.5},
+		{16, 4, 1, 100, 2.5}, {64, 10, 1, 40, 2.5}, {100, 10, 1, 30, 2.5}, {100, 10, 4, 30, 2.5}, {100, 16, 1, 30, 2.5},
+		{256, 32, 1, 15, 3.5}, {256, 32, 4, 15, 3.5}, {1024, 16, 1, 4, 3.5}, {1024, 64, 1, 10, 3.5},
+		// With so few queues for each member, chains of displaced queues are long next to a share.
+		{100, 25, 1, 30, 3.5}, {100, 50, 1, 30, 4},
 	} {
-		for change, size := range map[string]int{"join": c.members + 1, "leave": c.members} {
-			if got := movesPerShare(t, c.queues, size, c.trials, c.maxWeight); got > c.limit {
-				t.Errorf("%+v: a %s moves %.2f times the member's share", c, change, got)
-			}
+		join := movesPerShare(t, c.queues, c.members+1, c.trials, c.maxWeight)
+		leave := movesPerShare(t, c.queues, c.members, c.trials, c.maxWeight)
+		t.Logf("%d queues, %d members, weights up to %d: join %.1f, leave %.1f", c.queues, c.members, c.maxWeight, join, leave)
+		if max(join, leave) > c.limit {
+			t.Errorf("that is more than %.1f times the member's share", c.limit)
 		}
 	}
 }

@@ -163,24 +163,31 @@ func (n *Network) push(v Node, limit int32) (sent int32) {
 // If not, it leaves a level on exactly the nodes that Source reaches.
 func (n *Network) reprice() bool {
 	distance := make([]int64, len(n.level))
-	var pending minheap.Heap
+	// Most steps are free, so nodes as near as the nearest bypass the heap.
+	nearest, farther := n.next[:0], minheap.Heap(nil)
 	for v, level := range n.level {
 		if level >= 0 {
-			pending.Push(minheap.Entry{Item: Node(v)})
+			nearest = append(nearest, Node(v))
 		} else {
 			distance[v] = math.MaxInt64
 		}
 	}
-	for len(pending) > 0 && pending[0].Key < distance[Sink] {
-		at := pending.Pop()
-		if at.Key > distance[at.Item] {
+	for reached := int64(0); reached < distance[Sink] && len(nearest)+len(farther) > 0; {
+		if len(nearest) == 0 {
+			if e := farther.Pop(); e.Key == distance[e.Item] {
+				reached, nearest = e.Key, append(nearest, e.Item)
+			}
 			continue
 		}
-		n.level[at.Item] = 0
-		for _, a := range n.out(at.Item) {
-			if d := at.Key + a.cost; a.room > 0 && d < distance[a.to] {
-				distance[a.to] = d
-				pending.Push(minheap.Entry{Key: d, Item: a.to})
+		v := nearest[len(nearest)-1]
+		nearest, n.level[v] = nearest[:len(nearest)-1], 0
+		for _, a := range n.out(v) {
+			if d := reached + a.cost; a.room > 0 && d < distance[a.to] {
+				if distance[a.to] = d; d == reached {
+					nearest = append(nearest, a.to)
+				} else {
+					farther.Push(minheap.Entry{Key: d, Item: a.to})
+				}
 			}
 		}
 	}
