@@ -281,3 +281,16 @@ func TestBadConsumerConfigNamesTheField(t *testing.T) {
 	contains(t, fmt.Sprint(orderly.Consume(t.Context(), nil, sleeper(0), orderly.ConsumerConfig{})), "source")
 	contains(t, fmt.Sprint(orderly.Consume(t.Context(), newFakeSource(1), nil, orderly.ConsumerConfig{})), "handler")
 }
+
+func TestMessagesBelowThePositionOnlyTeachTheCopyFilter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src := newFakeSource(1)
+		for _, id := range []string{"1", "2", "1", "2", "3"} {
+			src.putMessage(0, orderly.Message{ID: id, Key: []byte("a"), Value: []byte(id)})
+		}
+		src.tune = func(l *orderly.Lease) { l.Queues[0].Progress.Next = 1 } // Fetch still starts at 0
+		var handled trace
+		start(t, src, orderly.ConsumerConfig{}, failing(&handled))
+		equal(t, "handled", handled.String(), "a2 a3")
+	})
+}

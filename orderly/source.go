@@ -105,7 +105,8 @@ type Span struct{ From, To int64 }
 // Fetched is the next stretch of a queue.
 type Fetched struct {
 	// Messages have Topic and Origin set, and offsets that rise, across calls too; holes are fine. Handlers may keep
-	// their keys, values and headers, so those are never reused.
+	// their keys, values and headers, so those are never reused. A source may also go back below where it has
+	// been: those messages are not handled, but copies of them are recognised from then on.
 	Messages []Message
 	// Next, if it is past the last message, says that the offsets up to it hold nothing more to handle.
 	Next int64
