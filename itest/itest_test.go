@@ -26,6 +26,25 @@ func TestRequireLoopback(t *testing.T) {
 	}
 }
 
+func TestCheckEngine(t *testing.T) {
+	for _, c := range []struct {
+		inContainer      bool
+		override, engine string
+		ok               bool
+	}{
+		{ok: true},
+		{engine: "unix:///run/docker.sock", ok: true},
+		{inContainer: true, override: "127.0.0.1", ok: true},
+		{inContainer: true},
+		{override: "192.0.2.1"},
+		{override: "127.0.0.1", engine: "ssh://engine.invalid"},
+	} {
+		if err := checkEngine(c.inContainer, c.override, "", c.engine); (err == nil) != c.ok {
+			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}
+
 func TestBadConfigNamesTheField(t *testing.T) {
 	kafka := func(cfg KafkaConfig) error { _, err := StartKafka(t.Context(), cfg); return err }
 	rabbit := func(cfg RabbitMQConfig) error { _, err := StartRabbitMQ(t.Context(), cfg); return err }

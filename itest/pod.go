@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -81,33 +78,6 @@ func (p *pod) start(ctx context.Context, build func(*pod) error) error {
 		group.Go(func() error { return n.start(ctx) })
 	}
 	return group.Wait()
-}
-
-// connect refuses an engine that is elsewhere before it dials it, and one whose
-// containers testcontainers would look for elsewhere before any exists.
-func connect(ctx context.Context) (client.APIClient, error) {
-	settings := testcontainers.ReadConfig().Config
-	for _, host := range []string{os.Getenv("DOCKER_HOST"), settings.Host, settings.TestcontainersHost} {
-		if host == "" {
-			continue
-		}
-		if err := RequireLoopback(host); err != nil {
-			return nil, fmt.Errorf("the Docker engine must be on this machine: %w", err)
-		}
-	}
-	provider, err := testcontainers.NewDockerProvider()
-	if err != nil {
-		return nil, fmt.Errorf("no Docker engine: %w", err)
-	}
-	host, err := provider.DaemonHost(ctx)
-	if err != nil {
-		return nil, errors.Join(err, provider.Close())
-	}
-	if err := RequireLoopback(host); err != nil {
-		err = fmt.Errorf("%w; if the Docker engine shares this network, set TESTCONTAINERS_HOST_OVERRIDE=127.0.0.1", err)
-		return nil, errors.Join(err, provider.Close())
-	}
-	return provider.Client(), nil
 }
 
 // removeOrphans removes what a test binary left running when it panicked, timed
@@ -225,33 +195,4 @@ func (p *pod) create(ctx context.Context, run process) (*Container, error) {
 		return nil, fmt.Errorf("image %s: %w", p.image, err)
 	}
 	return &Container{inner: created, docker: p.docker}, nil
-}
-
-// merge lets later layers win.
-func merge(layers ...map[string]string) map[string]string {
-	merged := map[string]string{}
-	for _, layer := range layers {
-		maps.Copy(merged, layer)
-	}
-	return merged
-}
-
-// properties renders the merged layers as key=value lines.
-func properties(layers ...map[string]string) string {
-	merged := merge(layers...)
-	var text strings.Builder
-	for _, key := range slices.Sorted(maps.Keys(merged)) {
-		fmt.Fprintf(&text, "%s=%s\n", key, merged[key])
-	}
-	return text.String()
-}
-
-// javaFlags favours a quick start and a small heap, or else peak speed.
-func javaFlags(fullSpeed bool) []string {
-	flags := []string{"-XX:+IgnoreUnrecognizedVMOptions", "-XX:-UsePerfData", "-XX:+ExitOnOutOfMemoryError", "-Djava.net.preferIPv4Stack=true"}
-	if fullSpeed {
-		return append(flags, "-Xms2g", "-Xmx2g", "-XX:+UseG1GC")
-	}
-	return append(flags, "-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
-		"-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote")
 }

@@ -70,11 +70,17 @@ func TestRabbitMQ(t *testing.T) {
 		rabbitSend(ctx, t, channel, "durable", "kept")
 		closed := conn.NotifyClose(make(chan *amqp.Error, 1))
 		must(t, r.Stop(ctx))
-		<-closed
+		if reason := <-closed; reason == nil || reason.Code != amqp.ConnectionForced {
+			t.Errorf("a clean stop closed the connection with %v", reason)
+		}
 		must(t, r.Start(ctx))
 		_, channel = connect(t, r.URL())
 		rabbitExpect(ctx, t, channel, "durable", "kept")
 	})
+
+	must(t, r.Close())
+	_, err = r.Logs(ctx)
+	wantError(t, err, "No such container")
 }
 
 func rabbitSend(ctx context.Context, t *testing.T, channel *amqp.Channel, queue, body string) {
