@@ -124,21 +124,19 @@ func (m *member) watchRoutes(ctx context.Context) {
 	defer nameServers.Pool.Close()
 	pause := retry.New(retry.DefaultMin, refreshEvery)
 	for {
-		routes, wait := maps.Clone(*m.routes.Load()), refreshEvery
+		wait := refreshEvery
 		for topic, subscription := range m.topics {
 			route, err := nameServers.Route(ctx, topic)
 			switch {
 			case ctx.Err() != nil:
 				return
 			case err == nil:
-				routes[topic] = route
+				m.setRoute(topic, route)
 			case !subscription.retries: // which does not exist before the first heartbeat
 				m.trouble("looking up topic "+topic, err)
 				wait = 0
 			}
 		}
-		m.routes.Store(&routes)
-		notify(m.news)
 		if wait == 0 {
 			wait = pause.Next()
 		} else {
@@ -150,6 +148,15 @@ func (m *member) watchRoutes(ctx context.Context) {
 		case <-m.reroute:
 		case <-time.After(wait):
 		}
+	}
+}
+
+func (m *member) setRoute(topic string, route remoting.Route) {
+	if routes := *m.routes.Load(); !maps.Equal(routes[topic], route) {
+		routes = maps.Clone(routes)
+		routes[topic] = route
+		m.routes.Store(&routes)
+		notify(m.news)
 	}
 }
 

@@ -100,6 +100,20 @@ func TestSinkReconnectsWithoutNameServers(t *testing.T) {
 	})
 }
 
+func TestAddressThatPassedToAnotherBrokerIsNotUsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		write := s.sink(Layout{"a": 1}).Writer(fakeTopic, 0)
+		write(t.Context(), oneMessage)
+		s.cut()
+		s.answer(fakeRoute, fakeBody(`{"brokerDatas":[{"brokerName":"b","brokerAddrs":{0:%q}}],"queueDatas":[{"brokerName":"b"}]}`, fakeBroker))
+		time.Sleep(time.Minute)
+		if got := write(t.Context(), oneMessage); len(got) != 1 || got[0].Remedy != orderly.Retry || len(s.seen(fakeSendBatch)) != 1 {
+			t.Errorf("got %+v, want a retry and nothing sent", got)
+		}
+	})
+}
+
 func TestCloseEndsAWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFakeServer(t, 0)

@@ -15,10 +15,10 @@ import (
 type writer struct {
 	sink  *Sink
 	queue remoting.Queue
-	// master is the broker's last known address. It is looked up again only after a failure, so sending goes on
-	// while the name servers are down.
+	// conn is nil after a failure. Only then, or when it has broken, is the broker looked up again.
+	conn *remoting.Conn
+	// master is the broker's last known address, which serves while the name servers are down.
 	master string
-	failed bool
 }
 
 // routeMaxAge lets the queues of a topic share a look-up.
@@ -29,9 +29,10 @@ func (w *writer) write(ctx context.Context, batch orderly.Batch) []orderly.SinkE
 		return nil
 	}
 	failure := w.send(ctx, batch)
-	if w.failed = failure.Err != nil; !w.failed {
+	if failure.Err == nil {
 		return nil
 	}
+	w.conn = nil
 	if w.sink.nameServers.Pool.Closed() {
 		failure.Err, failure.Remedy = errSinkClosed, orderly.GiveUp
 	}
@@ -40,8 +41,7 @@ func (w *writer) write(ctx context.Context, batch orderly.Batch) []orderly.SinkE
 }
 
 func (w *writer) send(ctx context.Context, batch orderly.Batch) orderly.SinkError {
-	conn, err := w.connect(ctx)
-	if err != nil {
+	if err := w.connect(ctx); err != nil {
 		return orderly.SinkError{Err: err, Remedy: remedyFor(err)}
 	}
 	body, born := encodeBatch(batch.Messages, batch.Again)
@@ -49,27 +49,26 @@ func (w *writer) send(ctx context.Context, batch orderly.Batch) orderly.SinkErro
 		return orderly.SinkError{Remedy: orderly.Split, Err: fmt.Errorf(
 			"the message takes %d bytes with its properties, and MaxMessageSize is %d", len(body), w.sink.maxBytes)}
 	}
-	if err := conn.Send(ctx, w.queue, born, body); err != nil {
+	if err := w.conn.Send(ctx, w.queue, born, body); err != nil {
 		return judgeSend(err)
 	}
 	return orderly.SinkError{}
 }
 
-func (w *writer) connect(ctx context.Context) (*remoting.Conn, error) {
-	if w.master == "" || w.failed {
-		route, err := w.sink.route(ctx, w.queue.Topic, routeMaxAge)
-		switch master := route[w.queue.BrokerName].Master; {
-		case master != "":
-			w.master = master
-		case err == nil:
-			// Its old address may be another broker's by now, and a broker does not check whose name a send bears.
-			w.master = ""
-			return nil, errors.New("the broker has no live master; its keys wait for it")
-		case w.master == "" || remoting.Refused(err, remoting.TopicNotExist):
-			return nil, err
-		}
+func (w *writer) connect(ctx context.Context) error {
+	if w.conn != nil && w.conn.Alive().Err() == nil {
+		return nil
 	}
-	return w.sink.nameServers.Pool.Get(ctx, w.master)
+	route, err := w.sink.route(ctx, w.queue.Topic, routeMaxAge)
+	if err == nil || remoting.Refused(err, remoting.TopicNotExist) {
+		// An old address may be another broker's by now, and a broker does not check whose name a send bears.
+		w.master = route[w.queue.BrokerName].Master
+	}
+	if w.master == "" {
+		return errors.Join(errors.New("no live master is known for the broker; its keys wait for it"), err)
+	}
+	w.conn, err = w.sink.nameServers.Pool.Get(ctx, w.master)
+	return err
 }
 
 // judgeSend says what a failed send means. Whatever is not known to have stored nothing may have.
