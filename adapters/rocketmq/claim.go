@@ -16,9 +16,7 @@ import (
 const (
 	// A lock that another member holds is asked for again and again, since nothing announces an unlock.
 	lockRetryMin, lockRetryMax = 20 * time.Millisecond, time.Second
-	// lockWaitWarning is longer than a drain takes by default.
-	lockWaitWarning = 30 * time.Second
-	saveEvery       = 500 * time.Millisecond
+	saveEvery                  = 500 * time.Millisecond
 )
 
 // claim is a member's wish for one queue. One goroutine locks, serves and unlocks it, in that order.
@@ -107,7 +105,9 @@ func (c *claim) awaitFirstMessage(ctx context.Context, conn *remoting.Conn) erro
 
 // acquire waits for the lock, and returns when the request that got it was made.
 func (c *claim) acquire(ctx context.Context, conn *remoting.Conn) (time.Time, error) {
-	pause, warnAt := retry.New(lockRetryMin, lockRetryMax), time.Now().Add(lockWaitWarning)
+	// Any longer than a drain, and the other member is not going to unlock.
+	patience := max(c.member.host.DrainTimeout, time.Second) + orderly.SaveTimeout
+	pause, warnAt := retry.New(lockRetryMin, lockRetryMax), time.Now().Add(patience)
 	for {
 		asked := time.Now()
 		c.mayHold = true
@@ -117,7 +117,7 @@ func (c *claim) acquire(ctx context.Context, conn *remoting.Conn) (time.Time, er
 		}
 		c.mayHold = false
 		if asked.After(warnAt) {
-			warnAt = asked.Add(lockWaitWarning)
+			warnAt = asked.Add(patience)
 			c.member.log.Warn("rocketmq: another member still holds the lock of a queue that is assigned to this one",
 				"queue", c.name.String())
 		}

@@ -51,17 +51,9 @@ var errSinkClosed = errors.New("the sink is closed")
 
 // NewSink checks cfg. It does no I/O.
 func NewSink(cfg SinkConfig) (*Sink, error) {
-	s, err := newSink(cfg)
-	if err != nil {
-		return nil, fmt.Errorf("rocketmq: SinkConfig.%w", err)
-	}
-	return s, nil
-}
-
-func newSink(cfg SinkConfig) (*Sink, error) {
 	cluster, err := newCluster(cfg.NameServers, cfg.Client)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("rocketmq: SinkConfig.%w", err)
 	}
 	s := &Sink{cluster: cluster, layouts: map[string]*queueLayout{}, routes: map[string]knownRoute{}, maxBytes: cfg.MaxMessageSize}
 	if s.maxBytes == 0 {
@@ -69,11 +61,11 @@ func newSink(cfg SinkConfig) (*Sink, error) {
 	}
 	const least, most = 1 << 10, 60 << 20 // a Source reads frames of up to 64 MiB
 	if s.maxBytes < least || s.maxBytes > most {
-		return nil, fmt.Errorf("MaxMessageSize is %d; it must be from %d to %d", s.maxBytes, least, most)
+		return nil, fmt.Errorf("rocketmq: SinkConfig.MaxMessageSize is %d; it must be from %d to %d", s.maxBytes, least, most)
 	}
 	if len(cfg.Layout) > 0 || len(cfg.Layouts) == 0 {
 		if s.layout, err = newQueueLayout(cfg.Layout); err != nil {
-			return nil, fmt.Errorf("Layout: %w", err)
+			return nil, fmt.Errorf("rocketmq: SinkConfig.Layout: %w", err)
 		}
 	}
 	for topic, layout := range cfg.Layouts {
@@ -82,7 +74,7 @@ func newSink(cfg SinkConfig) (*Sink, error) {
 			s.layouts[name], err = newQueueLayout(layout)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("Layouts[%q]: %w", topic, err)
+			return nil, fmt.Errorf("rocketmq: SinkConfig.Layouts[%q]: %w", topic, err)
 		}
 	}
 	s.nameServers = cluster.connect()

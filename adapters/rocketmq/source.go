@@ -77,46 +77,38 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 	if _, err := NewStrategy(cfg.Strategy, cfg.Allocation); err != nil {
 		return nil, fmt.Errorf("rocketmq: SourceConfig.Strategy or Allocation: %w", err)
 	}
-	s, err := newSource(cfg)
-	if err != nil {
-		return nil, fmt.Errorf("rocketmq: SourceConfig.%w", err)
-	}
-	return s, nil
-}
-
-func newSource(cfg SourceConfig) (*Source, error) {
 	cluster, err := newCluster(cfg.NameServers, cfg.Client)
 	cfg.LockTimeout = cmp.Or(cfg.LockTimeout, time.Minute)
 	switch {
 	case err != nil:
-		return nil, err
+		return nil, fmt.Errorf("rocketmq: SourceConfig.%w", err)
 	case cfg.Broadcasting:
-		return nil, errors.New("Broadcasting cannot keep order, since a queue's lock goes to one member of a group; " +
+		return nil, errors.New("rocketmq: SourceConfig.Broadcasting cannot keep order, since a queue's lock goes to one member of a group; " +
 			"give each instance a Group of its own instead, and each gets every message")
 	case cfg.LockTimeout < time.Second:
-		return nil, fmt.Errorf("LockTimeout is %v; it must be at least 1s", cfg.LockTimeout)
+		return nil, fmt.Errorf("rocketmq: SourceConfig.LockTimeout is %v; it must be at least 1s", cfg.LockTimeout)
 	case len(cfg.Topics) == 0:
-		return nil, errors.New("Topics is empty")
+		return nil, errors.New("rocketmq: SourceConfig.Topics is empty")
 	}
 	s := &Source{cfg: cfg, cluster: cluster, topics: map[string]*subscription{}}
 	if s.group, err = cluster.qualify(strings.TrimSpace(cfg.Group), maxGroupName); err != nil {
-		return nil, fmt.Errorf("Group: %w", err)
+		return nil, fmt.Errorf("rocketmq: SourceConfig.Group: %w", err)
 	}
 	for _, topic := range cfg.Topics {
 		topic = strings.TrimSpace(topic)
 		name, err := cluster.qualify(topic, maxTopicName)
 		if err != nil {
-			return nil, fmt.Errorf("Topics: %w", err)
+			return nil, fmt.Errorf("rocketmq: SourceConfig.Topics: %w", err)
 		}
 		s.topics[name] = &subscription{topic: topic}
 	}
 	for topic, expression := range cfg.Tags {
 		name, _ := cluster.qualify(strings.TrimSpace(topic), maxTopicName)
 		if s.topics[name] == nil {
-			return nil, fmt.Errorf("Tags names %q, which is not in Topics", topic)
+			return nil, fmt.Errorf("rocketmq: SourceConfig.Tags names %q, which is not in Topics", topic)
 		}
 		if s.topics[name].tags, err = parseTags(expression); err != nil {
-			return nil, fmt.Errorf("Tags[%q]: %w", topic, err)
+			return nil, fmt.Errorf("rocketmq: SourceConfig.Tags[%q]: %w", topic, err)
 		}
 	}
 	s.topics[retryPrefix+s.group] = &subscription{topic: retryPrefix + cluster.unqualify(s.group), retries: true}

@@ -5,6 +5,7 @@ package rocketmq_test
 import (
 	"context"
 	"crypto/rand"
+	"io"
 	"log/slog"
 	"slices"
 	"strconv"
@@ -141,10 +142,30 @@ func (tp *topic) checked(owner int) orderly.Handler {
 	}
 }
 
+// logBuffer can be read while it is written.
+type logBuffer struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (b *logBuffer) Write(line []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.text = append(b.text, line...)
+	return len(line), nil
+}
+
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return string(b.text)
+}
+
 // member is a running Consume that records what it has handled.
 type member struct {
 	t       *testing.T
 	monitor orderly.Monitor
+	log     logBuffer
 	stop    func()
 
 	mu   sync.Mutex
@@ -156,7 +177,7 @@ func (tp *topic) join(cfg orderly.ConsumerConfig, handle orderly.Handler) *membe
 	source, err := rocketmq.NewSource(tp.source)
 	must(tp.t, err)
 	m := &member{t: tp.t}
-	cfg.Logger, cfg.Monitor = tp.logger(), &m.monitor
+	cfg.Logger, cfg.Monitor = slog.New(slog.NewTextHandler(io.MultiWriter(tp.t.Output(), &m.log), nil)), &m.monitor
 	ctx, cancel := context.WithCancel(context.Background())
 	result := make(chan error, 1)
 	go func() {

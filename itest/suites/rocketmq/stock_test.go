@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
+	"github.com/evenkeel/evenkeel/adapters/rocketmq"
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
@@ -123,8 +125,7 @@ func TestNoRaceFromAStockProducer(t *testing.T) {
 func TestNoRaceFaultRetryLaterLosesTheMessage(t *testing.T) {
 	t.Parallel()
 	tp := plain.get(t).newTopic(1)
-	sender := tp.producer(orderly.ProducerConfig{})
-	tp.send(sender, tp.numbered(1, 3)...)
+	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(1, 3)...)
 	var calls seqs
 	c := tp.joinStock(func(msg *primitive.MessageExt) consumer.ConsumeResult {
 		if calls.add(msg) == 1 {
@@ -135,11 +136,21 @@ func TestNoRaceFaultRetryLaterLosesTheMessage(t *testing.T) {
 	await(t, "the last message", func() bool { return slices.Contains(calls.get(), 3) })
 	must(t, c.Shutdown())
 	equal(t, "the calls", calls.get(), []uint64{1, 2, 3})
+	await(t, "the saved offset to pass the failed message", func() bool { return tp.savedOffset() > 0 })
+}
 
-	tp.send(sender, tp.numbered(1, 1)...)
-	if first := tp.join(orderly.ConsumerConfig{}, nil).awaitHandled(1)[0]; ordercheck.Seq(first.Value) == 1 {
-		t.Error("the next consumer got the failed message")
-	}
+// savedOffset returns where the next owner of the topic's one queue would begin.
+func (tp *topic) savedOffset() int64 {
+	source, err := rocketmq.NewSource(tp.source)
+	must(tp.t, err)
+	ctx, cancel := context.WithCancel(patient(tp.t))
+	defer cancel()
+	var offset int64
+	must(tp.t, source.Run(ctx, orderly.Host{Logger: tp.logger(), Serve: func(lease orderly.Lease) {
+		offset = lease.Queues[0].Progress.Next
+		cancel()
+	}}))
+	return offset
 }
 
 func TestNoRaceFaultSuspendSpins(t *testing.T) {
@@ -203,8 +214,10 @@ func TestNoRaceFaultRebalanceNeverUnlocks(t *testing.T) {
 	tp := plain.get(t).newTopic(2)
 	tp.giveUpAll(2)
 	// This also shows that we respect a stock member's lock.
-	ours := tp.join(orderly.ConsumerConfig{}, nil)
-	time.Sleep(12 * time.Second)
+	ours := tp.join(orderly.ConsumerConfig{DrainTimeout: 5 * time.Second}, nil)
+	await(t, "a report that the locks are still held", func() bool {
+		return strings.Contains(ours.log.String(), "still holds the lock") || len(ours.queues()) > 0
+	})
 	equal(t, "the queues that could be locked", ours.queues(), nil)
 }
 

@@ -26,8 +26,10 @@ const (
 	flagStoreHostV6 = 1 << 5
 	flagInnerBatch  = 1 << 6
 
-	// NameEnd and ValueEnd follow each property's name and value. Nothing escapes them.
-	NameEnd, ValueEnd = 1, 2
+	// NameEnd follows each property's name. Nothing escapes it.
+	NameEnd = 1
+	// ValueEnd follows each property's value, likewise.
+	ValueEnd = 2
 
 	// EntryOverhead is what a batch entry takes beyond its body and properties.
 	EntryOverhead = 22
