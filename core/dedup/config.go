@@ -56,13 +56,13 @@ type Damping struct {
 func (c *Config) complete() error {
 	switch {
 	case c.Capacity < 0:
-		return fmt.Errorf("Capacity is %d; it must not be negative", c.Capacity)
+		return fmt.Errorf("dedup: Config.Capacity is %d; it must not be negative", c.Capacity)
 	case c.Workers < 0 || c.Workers > maxWorkers:
-		return fmt.Errorf("Workers is %d; it must be between 0 and %d", c.Workers, maxWorkers)
+		return fmt.Errorf("dedup: Config.Workers is %d; it must be between 0 and %d", c.Workers, maxWorkers)
 	case c.RetryMin < 0:
-		return fmt.Errorf("RetryMin is %v; it must not be negative", c.RetryMin)
+		return fmt.Errorf("dedup: Config.RetryMin is %v; it must not be negative", c.RetryMin)
 	case c.RetryMax < 0 || c.RetryMax != 0 && c.RetryMax < c.RetryMin:
-		return fmt.Errorf("RetryMax is %v; it must not be below RetryMin, which is %v", c.RetryMax, c.RetryMin)
+		return fmt.Errorf("dedup: Config.RetryMax is %v; it must not be below RetryMin, which is %v", c.RetryMax, c.RetryMin)
 	}
 	c.RetryMax = min(cmp.Or(c.RetryMax, max(retry.DefaultMax, c.RetryMin)), flap.Longest)
 	c.RetryMin = min(cmp.Or(c.RetryMin, retry.DefaultMin), c.RetryMax)

@@ -16,7 +16,7 @@ func (m *burstMutex) Lock() {
 func (m *burstMutex) lockSlowly() {
 	const tries, idleLoops = 8, 8192
 	for range tries {
-		for range idleLoops { //nolint:revive // Waits without touching the lock's cache line; a sleep is far too long.
+		for range idleLoops { // waits without touching the lock's cache line; a sleep is far too long
 		}
 		if m.TryLock() {
 			return

@@ -34,7 +34,7 @@ type Queue[K comparable, V any] struct {
 // New returns a Queue in which a key's newer value replaces its pending one.
 func New[K comparable, V any](cfg Config) (*Queue[K, V], error) {
 	if err := cfg.complete(); err != nil {
-		return nil, fmt.Errorf("dedup: Config.%w", err)
+		return nil, err
 	}
 	timing := flap.Timing{Pace: cfg.Pace, Quiet: cfg.Quiet, MaxDelay: cfg.MaxDelay, Damping: (*flap.Damping)(cfg.Damping)}
 	policy, err := flap.NewPolicy[K](timing, cfg.Capacity)
