@@ -10,8 +10,8 @@ import (
 // again under constraints.
 
 const (
-	// spreadRounds bounds spreadLeaders, which seldom needs more than two.
-	spreadRounds = 6
+	// spreadRounds bounds spreadLeaders, which seldom needs more than one.
+	spreadRounds = 4
 	// searchBudget bounds searchLeaders, in slots and brokers summed over the arrangements that it tries.
 	searchBudget = 100_000
 )
@@ -44,7 +44,7 @@ func better(a, b *solution) *solution {
 func (pr *problem) spreadLeaders(root *solution) *solution {
 	best := root
 	closed := newBrokerSet(len(pr.brokers))
-	for s, round := root, 0; s.crowded != nil && round < spreadRounds; round++ {
+	for s, round := root, 0; best.crowded != nil && s.crowded != nil && round < spreadRounds; round++ {
 		leaders := pr.evenLeaders(s, nil)
 		if leaders == nil {
 			return best
@@ -53,24 +53,27 @@ func (pr *problem) spreadLeaders(root *solution) *solution {
 			closed[w] |= s.crowded[w]
 		}
 		s = pr.solve(constraints{closed: closed, exempt: leaders})
-		best = better(best, s)
-		if s.crowded != nil || s.replicaSkew > root.replicaSkew {
+		if s.replicaSkew == root.replicaSkew {
+			best, leaders = better(best, s), pr.evenLeaders(s, nil)
+		}
+		if leaders != nil {
 			best = better(best, pr.solve(constraints{pins: leaders}))
 		}
 	}
 	// Across racks, even leaders can be at odds with even replicas. Within a rack they are not.
-	if best.crowded != nil {
-		if leaders := pr.evenLeaders(best, pr.rack); leaders != nil {
-			best = better(best, pr.solve(constraints{pins: leaders}))
-		}
+	if leaders := pr.evenLeaders(best, pr.rack); leaders != nil {
+		best = better(best, pr.solve(constraints{pins: leaders}))
 	}
 	return best
 }
 
 // evenLeaders returns the most even leaders under anyLeaderRules, or nil if those of s are as good.
 func (pr *problem) evenLeaders(s *solution, rack []int32) []int32 {
+	if s.crowded == nil {
+		return nil
+	}
 	leaders := slices.Clone(s.leaders)
-	load, _ := level(&anyLeaderRules{s.placed, rack}, leaders, len(pr.brokers), pr.baseLeaders, nil)
+	load, _ := level(task{rules: &anyLeaderRules{s.placed, rack}, at: leaders, base: pr.baseLeaders})
 	if sumOfSquares(load) == s.leaderSkew {
 		return nil
 	}
@@ -81,7 +84,7 @@ func (pr *problem) evenLeaders(s *solution, rack []int32) []int32 {
 // leaders need some partition that is shut inside the crowded brokers to be led from outside, so it tries each such pin.
 func (pr *problem) searchLeaders(root, best *solution) *solution {
 	pins := slices.Repeat([]int32{nowhere}, len(root.leaders))
-	tries := searchBudget / (len(pr.partition) + len(pr.brokers))
+	tries := searchBudget / (len(pr.current.at) + len(pr.brokers))
 	// A pin never improves the replicas, so s bounds all that lies below it.
 	promising := func(s *solution) bool {
 		return tries > 0 && s.crowded != nil && s.replicaSkew == root.replicaSkew &&

@@ -15,16 +15,28 @@ type rules interface {
 	find(unit int32, among, and brokerSet) int32
 }
 
+// task is a set of units to level.
+type task struct {
+	rules rules
+	at    []int32 // by unit: its broker. Each unit must start out as cheap as the rules allow.
+	base  []int   // by broker: the load that it has besides these units
+	// fixed, if set, reports the units that stay put.
+	fixed func(unit int32) bool
+
+	// Two optional hints, each of which saves searching through every unit in vain.
+	settled bool    // every move that is allowed at the start costs 1
+	walls   []int32 // ascending broker indices, from 0 to the number of brokers, that no move can cross
+}
+
 // leveller moves units between brokers until the loads are as even as the rules allow, at the lowest total cost.
 //
 // This is a minimum-cost flow, solved by the primal-dual method on a graph of brokers whose edges are never stored.
 // Each broker has a price, and only moves that leave cost plus price unchanged are made. When no chain of such moves
 // leads from a broker with too much to one with too little, the brokers that the chains do reach become dearer.
 type leveller struct {
-	rules rules
-	at    []int32   // by unit: its broker
-	held  [][]int32 // by broker: its movable units
-	load  []int     // by broker: its units, and the load that it had beforehand
+	task
+	held [][]int32 // by broker: its movable units
+	load []int     // by broker: its units, and the load that it had beforehand
 
 	// Invariant: no allowed move within a group lowers a unit's cost plus its broker's price. So no cheaper arrangement
 	// has the same loads.
@@ -37,12 +49,12 @@ type leveller struct {
 	cursor []int       // by broker: how many of its units are known to have no move
 }
 
-// level rearranges at, which must start with each unit as cheap as the rules allow. The units for which fixed reports
-// true stay put; fixed and base may be nil. It returns the loads, base included. If they are more than 1 apart it also
-// returns a set of brokers that carries more than its share and cannot pass any unit to the others.
-func level(r rules, at []int32, brokers int, base []int, fixed func(unit int32) bool) (load []int, crowded brokerSet) {
+// level rearranges t.at and returns the loads, base included. Where they are more than 1 apart between two walls, it
+// also returns brokers that carry more than their share and cannot pass any unit to the others.
+func level(t task) (load []int, crowded brokerSet) {
+	at, brokers := t.at, len(t.base)
 	l := &leveller{
-		rules: r, at: at, held: make([][]int32, brokers), load: make([]int, brokers),
+		task: t, held: make([][]int32, brokers), load: make([]int, brokers),
 		price: make([]int, brokers), byPrice: []brokerSet{newBrokerSet(brokers), newBrokerSet(brokers)},
 		limit: make([]int, brokers), cursor: make([]int, brokers),
 	}
@@ -55,11 +67,11 @@ func level(r rules, at []int32, brokers int, base []int, fixed func(unit int32) 
 		l.byPrice[1].add(int32(b))
 		l.held[b] = make([]int32, 0, max(l.load[b], len(at)/brokers+1))
 	}
-	for b, n := range base {
+	for b, n := range t.base {
 		l.load[b] += n
 	}
 	for unit, b := range at {
-		if fixed == nil || !fixed(int32(unit)) {
+		if t.fixed == nil || !t.fixed(int32(unit)) {
 			l.held[b] = append(l.held[b], int32(unit))
 		}
 	}
@@ -68,7 +80,16 @@ func level(r rules, at []int32, brokers int, base []int, fixed func(unit int32) 
 	for _, units := range l.held {
 		random.Shuffle(len(units), func(i, j int) { units[i], units[j] = units[j], units[i] })
 	}
-	return l.load, l.levelGroup(all)
+	if t.walls == nil {
+		t.walls = []int32{0, int32(brokers)}
+	}
+	for i := range t.walls[1:] {
+		l.settled = t.settled
+		if set := l.levelGroup(all[t.walls[i]:t.walls[i+1]]); set != nil {
+			crowded = set
+		}
+	}
+	return l.load, crowded
 }
 
 // newRandom has a fixed seed: choices should be scattered, and the same on every run.
@@ -178,6 +199,10 @@ func (l *leveller) search(group []int32, priced bool) (reached brokerSet, found 
 		if l.takes(b) {
 			takers++
 		}
+	}
+	if l.settled && priced {
+		l.settled = false // prices are about to differ
+		return reached, false
 	}
 	for l.layers = l.layers[:0]; len(frontier) > 0; {
 		layer := newBrokerSet(len(l.load))

@@ -82,27 +82,25 @@ func Place(brokers []Broker, spec Spec, existing ...Layout) (Layout, error) {
 // problem is a layout to even out, in broker indices.
 type problem struct {
 	*cluster
-	current   table   // a replica on a broker that has left holds nowhere
-	partition []int32 // by slot
-	// By broker: load from outside the layout. May be nil.
+	current table // a replica on a broker that has left holds nowhere
+	// By broker: load from outside the layout.
 	baseReplicas, baseLeaders []int
 
 	rackSeen []bool // scratch space
 }
 
 func newProblem(c *cluster, layout Layout) *problem {
-	start := make([]int32, len(layout)+1)
-	for p, ids := range layout {
-		start[p+1] = start[p] + int32(len(ids))
-	}
-	slots := start[len(layout)]
-	at, partition := make([]int32, 0, slots), make([]int32, 0, slots)
-	for p, ids := range layout {
+	shape := newShape(layout)
+	at := make([]int32, 0, shape.first(shape.partitions))
+	for _, ids := range layout {
 		for _, id := range ids {
-			at, partition = append(at, c.indexOf(id)), append(partition, int32(p))
+			at = append(at, c.indexOf(id))
 		}
 	}
-	return &problem{cluster: c, current: table{start, at}, partition: partition, rackSeen: make([]bool, c.racks)}
+	return &problem{
+		cluster: c, current: table{shape, at}, rackSeen: make([]bool, c.racks),
+		baseReplicas: make([]int, len(c.brokers)), baseLeaders: make([]int, len(c.brokers)),
+	}
 }
 
 // solution is an arrangement of replicas, with the best leaders for it.
@@ -119,34 +117,39 @@ type solution struct {
 // solve evens out the replicas with the fewest copies, then the leaders with the fewest changes.
 func (pr *problem) solve(c constraints) *solution {
 	r := pr.keepWhatFits(c)
-	s := &solution{placed: r.placed, leaders: make([]int32, pr.current.partitions())}
-	var pinned func(slot int32) bool
+	s := &solution{placed: r.placed, leaders: make([]int32, pr.current.partitions)}
+	replicas := task{rules: r, at: s.placed.at, base: pr.baseReplicas, settled: slices.Equal(s.placed.at, pr.current.at)}
 	if c.pins != nil {
-		pinned = func(slot int32) bool { return r.placed.at[slot] == c.pins[pr.partition[slot]] }
+		replicas.fixed = func(slot int32) bool { return s.placed.at[slot] == c.pins[s.placed.partition(slot)] }
 	}
-	load, _ := level(r, s.placed.at, len(pr.brokers), pr.baseReplicas, pinned)
+	if int(s.placed.width) == pr.racks { // each rack has one replica of everything
+		replicas.walls = pr.rackStart
+	}
+	load, _ := level(replicas)
 	s.replicaSkew = sumOfSquares(load)
 
-	for p := range int32(len(s.leaders)) {
+	leaders := task{rules: &leaderRules{pr.current, s.placed}, at: s.leaders, base: pr.baseLeaders, settled: true}
+	for p := range s.placed.partitions {
 		was, row := pr.current.row(p), s.placed.row(p)
 		s.copies += alignRow(row, was)
 		s.leaders[p] = row[0]
+		leaders.settled = leaders.settled && row[0] == was[0]
 	}
-	load, crowded := level(&leaderRules{pr.current, s.placed}, s.leaders, len(pr.brokers), pr.baseLeaders, nil)
+	load, crowded := level(leaders)
 	s.leaderSkew, s.crowded = sumOfSquares(load), crowded
 	return s
 }
 
 // keepWhatFits makes every partition valid with the fewest copies, without regard to load.
 func (pr *problem) keepWhatFits(c constraints) *replicaRules {
-	placed := table{pr.current.start, slices.Repeat([]int32{nowhere}, len(pr.current.at))}
+	placed := table{pr.current.shape, slices.Repeat([]int32{nowhere}, len(pr.current.at))}
 	r := &replicaRules{problem: pr, constraints: c, placed: placed, random: newRandom()}
 	all := newBrokerSet(len(pr.brokers))
 	for b := range pr.brokers {
 		all.add(int32(b))
 	}
-	for p := range int32(placed.partitions()) {
-		slot, end := placed.start[p], placed.start[p+1]
+	for p := range placed.partitions {
+		slot, end := placed.first(p), placed.first(p+1)
 		if c.pins != nil && c.pins[p] != nowhere {
 			placed.at[slot] = c.pins[p]
 			slot++
@@ -193,7 +196,7 @@ func (pr *problem) layout(s *solution) Layout {
 				ids = append(ids, pr.brokers[b].ID)
 			}
 		}
-		layout[p] = slices.Clip(ids[s.placed.start[p]:])
+		layout[p] = slices.Clip(ids[s.placed.first(int32(p)):])
 	}
 	return layout
 }

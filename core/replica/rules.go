@@ -7,12 +7,51 @@ import (
 
 // table holds a broker index for every replica of every partition. A replica's place in it is its slot.
 type table struct {
-	start []int32 // by partition: its first slot, and one more for the end of the last
-	at    []int32 // by slot
+	*shape
+	at []int32 // by slot
 }
 
-func (t table) partitions() int     { return len(t.start) - 1 }
-func (t table) row(p int32) []int32 { return t.at[t.start[p]:t.start[p+1]] }
+func (t table) row(p int32) []int32 { return t.at[t.first(p):t.first(p+1)] }
+
+// shape maps slots to partitions and back.
+type shape struct {
+	partitions int32
+	// width is the replication factor if there is only one. Then arithmetic stands in for the two slices, which would
+	// cost two cache misses for each slot that is visited.
+	width int32
+	start []int32 // by partition: its first slot, and one more for the end of the last
+	owner []int32 // by slot: its partition
+}
+
+func newShape(layout Layout) *shape {
+	s := &shape{partitions: int32(len(layout))}
+	if len(layout) > 0 && !slices.ContainsFunc(layout, func(ids []int) bool { return len(ids) != len(layout[0]) }) {
+		s.width = int32(len(layout[0]))
+		return s
+	}
+	s.start = make([]int32, 1, len(layout)+1)
+	for p, ids := range layout {
+		for range ids {
+			s.owner = append(s.owner, int32(p))
+		}
+		s.start = append(s.start, int32(len(s.owner)))
+	}
+	return s
+}
+
+func (s *shape) first(p int32) int32 {
+	if s.width > 0 {
+		return p * s.width
+	}
+	return s.start[p]
+}
+
+func (s *shape) partition(slot int32) int32 {
+	if s.width > 0 {
+		return slot / s.width
+	}
+	return s.owner[slot]
+}
 
 // replicaRules moves slots, keeping each partition on distinct brokers and as many racks as possible. A slot's homes
 // are the brokers that already have its partition's data.
@@ -23,7 +62,7 @@ type replicaRules struct {
 	random *rand.Rand
 }
 
-func (r *replicaRules) homes(slot int32) []int32 { return r.current.row(r.partition[slot]) }
+func (r *replicaRules) homes(slot int32) []int32 { return r.current.row(r.current.partition(slot)) }
 
 func (r *replicaRules) allows(slot, broker int32) bool { return r.skip(slot, broker) == broker }
 
@@ -50,8 +89,8 @@ func (r *replicaRules) findFrom(slot int32, among, and brokerSet, from int32) in
 
 // skip returns the broker itself if it may take the slot, and otherwise the next one worth trying.
 func (r *replicaRules) skip(slot, broker int32) int32 {
-	p := r.partition[slot]
-	row, self, rack := r.placed.row(p), int(slot-r.placed.start[p]), r.rack[broker]
+	p := r.placed.partition(slot)
+	row, self, rack := r.placed.row(p), int(slot-r.placed.first(p)), r.rack[broker]
 	if len(row) == 1 && r.closed != nil && r.closed.has(broker) && broker != r.exempt[p] {
 		return broker + 1
 	}
