@@ -177,7 +177,6 @@ func (r *RocketMQ) brokerSettings(i int) map[string]string {
 		"mappedFileSizeConsumeQueue": "2000000",
 		"maxHashSlotNum":             "10000",
 		"maxIndexNum":                "400000",
-		"timerWheelEnable":           "false",
 		"enableCompaction":           "false",
 		"cleanFileForciblyEnable":    "false",
 		"diskMaxUsedSpaceRatio":      "95",

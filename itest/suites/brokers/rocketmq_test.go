@@ -101,6 +101,12 @@ func TestNoRaceRocketMQOverTLS(t *testing.T) {
 		return err
 	})
 	must(t, program.Stop(ctx))
+
+	// mqadmin reports a failure only in its output.
+	out, err = r.Java(ctx, "org.apache.rocketmq.tools.command.MQAdminStartup", "deleteTopic", "-c", "DefaultCluster", "-t", "java")
+	if err != nil || !strings.Contains(out, "from NameServer success") {
+		t.Fatalf("deleting a topic gave %q, %v", out, err)
+	}
 }
 
 func rocketSender(ctx context.Context, t *testing.T, r *itest.RocketMQ, credentials primitive.Credentials) func(topic, body string) (*primitive.SendResult, error) {
