@@ -26,11 +26,11 @@ func (a *Admin) Cluster(ctx context.Context) (*Cluster, error) {
 
 func (a *Admin) readCluster(ctx context.Context) (*Cluster, error) {
 	c := &Cluster{Topics: map[string]replica.Layout{}}
-	// Moves are listed on both sides of the layouts, so that one that starts or ends meanwhile is not missed.
-	view, err := a.metadata(ctx, []string{}...)
+	view, err := a.metadata(ctx, []string{}...) // brokers only
 	if err != nil {
 		return nil, err
 	}
+	// Moves are listed before and after the layouts, so that one that starts or ends meanwhile is not missed.
 	if err := a.readMoves(ctx, view, c); err != nil {
 		return nil, err
 	}
