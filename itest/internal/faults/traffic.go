@@ -16,23 +16,25 @@ import (
 
 const (
 	streams     = 8
-	keysEach    = 64
 	valueSize   = 100
 	mostBacklog = 50_000
 )
 
 // traffic is the sending side: streams that each send a message for each of their keys, round after round.
 type traffic struct {
-	keys     [streams][keysEach][]byte
+	keys     [streams][][]byte
 	rounds   [streams]atomic.Uint64 // the latest that has begun
 	stopping atomic.Bool
 	senders  sync.WaitGroup
 }
 
 func (r *run) startTraffic(sender Sender) {
+	// A round takes about a second at any rate, so a faster run has more keys, and larger batches.
+	keysEach := max(r.Rate/streams, 1)
 	pace := rate.NewLimiter(rate.Limit(r.Rate), keysEach)
 	for stream := range streams {
-		keys := &r.traffic.keys[stream]
+		keys := make([][]byte, keysEach)
+		r.traffic.keys[stream] = keys
 		for i := range keys {
 			keys[i] = fmt.Appendf(nil, "key-%d", stream*keysEach+i)
 		}
