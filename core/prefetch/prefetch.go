@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -36,20 +37,24 @@ type Sample struct {
 	Finished, Bytes int
 	// Busy adds up the time of the handler calls that returned, failed ones too.
 	Busy time.Duration
-	// RoundTrip is how long a request to the broker took, or zero if none was timed.
+	// RoundTrip is how long the broker took to answer an ack with a delivery, or any request with its reply. It is
+	// zero if none was timed.
 	RoundTrip time.Duration
 }
 
 const (
-	// slack covers what a timed request does not show, such as a queue's replication and pauses in scheduling.
+	// slack covers jitter, such as a queue's slower writes and pauses in scheduling, and the gathering of acks.
 	slack = 20 * time.Millisecond
 
 	// A sample fades only once it is both this old and this many messages back, so that neither a burst of quick
 	// messages nor one slow message passes for a trend.
 	memoryTime     = 300 * time.Millisecond
 	memoryMessages = 48
-	// This many slow samples in a row are a trend, and replace the past, which slow messages would take long to fade.
-	slowRun = 8
+	// A run of trendSamples that are all this much slower or quicker than usual replaces the past, once it has also
+	// lasted memoryTime, or for quickMessages per worker. Quick runs are common after any slow message, so they must
+	// differ more.
+	slower, quicker             = 3.0, 12.0
+	trendSamples, quickMessages = 6, 32
 
 	// The buffer changes only when it is off by these factors. The gap between them is what stops oscillation.
 	growAt, shrinkAt = 1.5, 3
@@ -71,14 +76,10 @@ type Controller struct {
 	recent tally   // fades
 	timed  float64 // all messages ever finished
 
-	// slow adds up the current run of samples that took far longer than usual, the mean from before that run.
-	slow        tally
-	slowSamples int
-	usual       float64
+	slow, quick trend
 
-	// trips holds the latest round trips. The least counts: the others include the queueing that a large window itself
-	// causes, and following them would make it larger still.
-	trips    [8]time.Duration
+	// trips holds the latest round trips. Their median counts, so that a stall or two changes nothing.
+	trips    [5]time.Duration
 	nextTrip int
 
 	calm, sinceShrink time.Duration
@@ -90,6 +91,26 @@ type tally struct{ finished, bytes, busy float64 }
 
 func (t *tally) add(keep float64, news tally) {
 	*t = tally{t.finished*keep + news.finished, t.bytes*keep + news.bytes, t.busy*keep + news.busy}
+}
+
+// trend is a run of samples that differ from usual, the mean time per message from before the run.
+type trend struct {
+	tally
+	samples int
+	usual   float64
+}
+
+// follow extends the run if differs says so of the ratio of the news to usual, and otherwise ends it.
+func (t *trend) follow(past, news tally, differs func(ratio float64) bool) {
+	if t.samples == 0 {
+		t.usual = past.busy / past.finished // NaN at first, from which nothing differs
+	}
+	if differs(news.busy / news.finished / t.usual) {
+		t.add(1, news)
+		t.samples++
+	} else {
+		*t = trend{}
+	}
 }
 
 // New returns a controller whose window starts at one delivery per worker.
@@ -141,10 +162,16 @@ func (c *Controller) Update(s Sample) int {
 func (c *Controller) record(s Sample) {
 	elapsed, finished := max(s.Elapsed, 0), float64(max(s.Finished, 0))
 	news := tally{finished, float64(max(s.Bytes, 0)), float64(max(s.Busy, 0))}
-	c.noteSlowness(news)
+	if finished > 0 {
+		c.slow.follow(c.recent, news, func(ratio float64) bool { return ratio > slower })
+		c.quick.follow(c.recent, news, func(ratio float64) bool { return ratio < 1/quicker })
+	}
 	c.recent.add(math.Exp(-min(float64(elapsed)/float64(memoryTime), finished/memoryMessages)), news)
-	if c.slowSamples >= slowRun && c.slow.busy >= float64(memoryTime)*float64(c.cfg.Workers) {
-		c.recent, c.slow, c.slowSamples = c.slow, tally{}, 0
+	switch {
+	case c.slow.samples >= trendSamples && c.slow.busy >= float64(memoryTime)*float64(c.cfg.Workers):
+		c.recent, c.slow = c.slow.tally, trend{}
+	case c.quick.samples >= trendSamples && c.quick.finished >= quickMessages*float64(c.cfg.Workers):
+		c.recent, c.quick = c.quick.tally, trend{}
 	}
 	c.timed += finished
 	c.sinceShrink = min(c.sinceShrink+min(elapsed, time.Hour), time.Hour)
@@ -154,28 +181,12 @@ func (c *Controller) record(s Sample) {
 	}
 }
 
-func (c *Controller) noteSlowness(news tally) {
-	if c.slowSamples == 0 {
-		c.usual = c.recent.busy / c.recent.finished // NaN at first, which nothing exceeds
-	}
-	switch {
-	case news.finished == 0:
-	case news.busy/news.finished > shrinkAt*c.usual:
-		c.slow.add(1, news)
-		c.slowSamples++
-	default:
-		c.slow, c.slowSamples = tally{}, 0
-	}
-}
-
 // need returns the buffer that keeps the workers busy, and the most that the ack timeout and MaxBytes allow.
 func (c *Controller) need() (need, ceiling float64) {
-	var trip time.Duration
-	for _, t := range c.trips {
-		if t > 0 && (trip == 0 || t < trip) {
-			trip = t
-		}
-	}
+	trips := c.trips
+	slices.Sort(trips[:])
+	untimed, _ := slices.BinarySearch(trips[:], 1)
+	trip := trips[(untimed+len(trips)-1)/2]
 	perNanosecond := float64(c.cfg.Workers) * c.recent.finished / max(c.recent.busy, 1)
 	ceiling = perNanosecond * float64(c.cfg.AckTimeout) / 4
 	if c.cfg.MaxBytes > 0 && c.recent.bytes > 0 {

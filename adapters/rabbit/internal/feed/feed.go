@@ -47,18 +47,19 @@ type Feed struct {
 	ch     *amqp.Channel // once Open has returned, only tend calls it: the client mixes up concurrent requests
 	closed chan *amqp.Error
 
-	arrived, saved chan struct{} // notes, of capacity 1
-	lost           chan struct{}
-	lose           func()
-	pumps          sync.WaitGroup
-	window         atomic.Int64
-	busy           atomic.Int64 // handler time since the last sample
+	arrived, filled, saved chan struct{} // notes, of capacity 1
+	lost                   chan struct{}
+	lose                   func()
+	pumps                  sync.WaitGroup
+	window                 atomic.Int64
+	busy                   atomic.Int64 // handler time since the last sample
 
 	mu          sync.Mutex
 	ledger      ledger
 	progress    orderly.Progress
 	consumer    *consumer // the current one
 	lastArrival time.Time
+	gathering   bool // tend will settle soon anyway, and wants a note only for a whole batch
 
 	batch []*amqp.Delivery // fetch's own
 
@@ -69,20 +70,12 @@ type Feed struct {
 	tuning      tuning
 }
 
-// consumer is one basic.consume. Its window is fixed for life.
-type consumer struct {
-	tag       string
-	window    int
-	unsettled int
-	peak      int  // the most that was unsettled
-	retired   bool // its end is no loss
-}
-
 // Open subscribes to the queue. The caller must then call Serve.
 func Open(ctx context.Context, conn *link.Conn, spec Spec) (*Feed, error) {
 	f := &Feed{
 		spec: spec, conn: conn, closed: make(chan *amqp.Error, 1),
-		arrived: make(chan struct{}, 1), saved: make(chan struct{}, 1), lost: make(chan struct{}),
+		arrived: make(chan struct{}, 1), filled: make(chan struct{}, 1), saved: make(chan struct{}, 1),
+		lost: make(chan struct{}),
 	}
 	f.lose = sync.OnceFunc(func() { close(f.lost) })
 	window := spec.Window
@@ -92,15 +85,16 @@ func Open(ctx context.Context, conn *link.Conn, spec Spec) (*Feed, error) {
 	_, err := conn.Channel(ctx, func(ch *amqp.Channel) error {
 		f.ch = ch
 		ch.NotifyClose(f.closed)
-		if err := f.qos(window); err != nil {
+		began := time.Now()
+		if err := ch.Qos(window, 0, false); err != nil {
 			return err
 		}
+		f.tuning.begin(time.Since(began))
 		return f.consume(window)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("subscribing to queue %q: %w", spec.Name, err)
 	}
-	f.tuning.sampled = time.Now()
 	return f, nil
 }
 
@@ -134,8 +128,9 @@ func (f *Feed) pump(c *consumer, deliveries <-chan amqp.Delivery) {
 		f.mu.Lock()
 		f.ledger.add(&d, now)
 		f.lastArrival = now
-		c.unsettled++
-		c.peak = max(c.peak, c.unsettled)
+		if c.receive(now) {
+			note(f.filled)
+		}
 		f.mu.Unlock()
 		note(f.arrived)
 	}
@@ -226,7 +221,9 @@ func (f *Feed) save(_ context.Context, changed []orderly.Checkpoint) error {
 		f.progress.Next = c.Progress.Next
 		f.progress.Done = append(f.progress.Done[:0], c.Progress.Done...)
 	}
-	note(f.saved)
+	if leading, scattered := f.ledger.finished(f.progress); !f.gathering || leading+scattered >= f.ackBatch() {
+		note(f.saved)
+	}
 	return nil
 }
 

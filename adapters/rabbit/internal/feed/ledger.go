@@ -64,6 +64,17 @@ func (l *ledger) take(out []*amqp.Delivery) []*amqp.Delivery {
 	return out
 }
 
+// finished counts the entries that the progress covers from the first on, and beyond a gap.
+func (l *ledger) finished(p orderly.Progress) (leading, scattered int) {
+	leading, _ = l.index(uint64(p.Next))
+	for _, span := range p.Done {
+		from, _ := l.index(uint64(span.From))
+		to, _ := l.index(uint64(span.To))
+		scattered += to - from
+	}
+	return leading, scattered
+}
+
 // settle removes what is finished, tells visit of each, and appends what to send, lowest tag first. It takes time for
 // the entries up to the last finished one only.
 func (l *ledger) settle(p orderly.Progress, out []settlement, visit func(*amqp.Delivery)) []settlement {

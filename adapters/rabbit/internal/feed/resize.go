@@ -5,12 +5,15 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/core/prefetch"
-	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
 const (
-	// Acks wait while a round trip is timed, so that is done at most once a second, and for 1% of the time.
-	timeEvery, tripsBetweenTimings = time.Second, 100
+	// The queue is probed soon after subscribing, and then ever less often. Acks wait meanwhile, so probes are also
+	// tripsPerProbe round trips apart.
+	firstProbe, lastProbe, tripsPerProbe = 50 * time.Millisecond, time.Second, 10
+	// maxRefill bounds what the queue may add to a round trip. A broker that cannot keep up makes round trips grow with
+	// the window, which would otherwise grow with them.
+	maxRefill = 250 * time.Millisecond
 
 	// fillPatience bounds how long acks are held while a window fills, beyond the round trips that this takes.
 	fillPatience = 500 * time.Millisecond
@@ -20,22 +23,45 @@ const (
 )
 
 type tuning struct {
-	sample    prefetch.Sample
-	sampled   time.Time
-	nextTimed time.Time
-	nextTry   time.Time
+	sample  prefetch.Sample
+	sampled time.Time
+
+	trip      time.Duration // of the last request
+	backlog   bool          // at the last probe
+	interval  time.Duration
+	nextProbe time.Time
+
+	nextTry time.Time
 }
 
-// qos sets the window of consumers yet to be started, and times the request.
-func (f *Feed) qos(window int) error {
+func (t *tuning) begin(trip time.Duration) {
+	now := time.Now()
+	*t = tuning{sample: prefetch.Sample{RoundTrip: trip}, sampled: now, trip: trip, interval: firstProbe, nextProbe: now.Add(firstProbe)}
+}
+
+// waiting asks how many messages the queue has ready.
+func (f *Feed) waiting() (int, error) {
 	began := time.Now()
-	if err := f.ch.Qos(window, 0, false); err != nil {
-		return err
+	queue, err := f.ch.QueueDeclarePassive(f.spec.Name, false, false, false, false, nil)
+	f.tuning.trip = time.Since(began)
+	return queue.Messages, err
+}
+
+// probe adds a round trip to the sample. The timing of acks counts only if the queue had a backlog throughout; without
+// one it shows how seldom messages are published.
+func (f *Feed) probe() error {
+	waiting, err := f.waiting()
+	f.mu.Lock()
+	refill := f.consumer.takeRefill()
+	f.mu.Unlock()
+	t, now := &f.tuning, time.Now()
+	t.sample.RoundTrip = t.trip
+	if t.backlog && waiting > 0 && refill > 0 {
+		t.sample.RoundTrip = min(refill, t.trip+maxRefill)
 	}
-	took := time.Since(began)
-	f.tuning.sample.RoundTrip = took
-	f.tuning.nextTimed = began.Add(min(max(timeEvery, tripsBetweenTimings*took), 10*timeEvery))
-	return nil
+	t.backlog, t.interval = waiting > 0, min(2*t.interval, lastProbe)
+	t.nextProbe = now.Add(max(t.interval, tripsPerProbe*min(t.trip, lastProbe)))
+	return err
 }
 
 // tune tells the controller what has happened and applies its window. It reports whether a shrink is still due, which
@@ -43,8 +69,8 @@ func (f *Feed) qos(window int) error {
 func (f *Feed) tune(ctx context.Context) (pending bool, err error) {
 	t, have := &f.tuning, f.consumer.window
 	if t.sample.Finished > 0 {
-		if time.Now().After(t.nextTimed) {
-			if err := f.qos(have); err != nil {
+		if time.Now().After(t.nextProbe) {
+			if err := f.probe(); err != nil {
 				return false, err
 			}
 		}
@@ -69,13 +95,13 @@ func (f *Feed) worthResizing(want int) bool {
 	if want > c.window {
 		return c.peak > c.window/2
 	}
-	return c.unsettled > want || time.Since(f.lastArrival) > idleAfter
+	return c.unsettled() > want || time.Since(f.lastArrival) > idleAfter
 }
 
 // resize replaces the consumer, since basic.qos does not change a running one. Cancelling makes a quorum queue
 // redeliver whatever is in transit, so acks are held until the old window is full and nothing can be.
 func (f *Feed) resize(ctx context.Context, want int) error {
-	if err := f.qos(want); err != nil {
+	if err := f.ch.Qos(want, 0, false); err != nil {
 		return err
 	}
 	old := f.consumer
@@ -97,40 +123,42 @@ func (f *Feed) resize(ctx context.Context, want int) error {
 // awaitStillness reports whether the window has filled. If it must shrink, it is also enough that the queue is empty
 // and nothing has come for a few round trips; then only a message published at that very moment can be in transit.
 func (f *Feed) awaitStillness(ctx context.Context, shrinking bool) (bool, error) {
-	trip := f.tuning.sample.RoundTrip
-	deadline := time.Now().Add(fillPatience + 4*trip)
+	deadline := time.Now().Add(fillPatience + 4*f.tuning.trip)
 	silent, seen := 0, -1
-	for time.Now().Before(deadline) {
-		if f.held() >= f.consumer.window {
-			return true, nil
+	for !f.fills(ctx, max(f.tuning.trip, gatherFor)) {
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return false, nil
 		}
-		// A round trip is the natural wait, and tells whether more is to come.
-		queue, err := f.ch.QueueDeclarePassive(f.spec.Name, false, false, false, false, nil)
+		waiting, err := f.waiting()
 		if err != nil {
 			return false, err
 		}
 		held := f.held()
-		if held >= f.consumer.window {
-			return true, nil
-		}
-		if queue.Messages > 0 || held != seen {
+		if waiting > 0 || held != seen {
 			silent = 0
 		}
-		if queue.Messages == 0 && !shrinking {
-			return false, nil
-		}
 		if seen, silent = held, silent+1; silent > 3 {
-			return true, nil
-		}
-		if !retry.Sleep(ctx, ackPause) {
-			break
+			return shrinking, nil
 		}
 	}
-	return false, nil
+	return true, nil
+}
+
+func (f *Feed) fills(ctx context.Context, within time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, within)
+	defer cancel()
+	for f.held() < f.consumer.window {
+		select {
+		case <-f.filled:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
 }
 
 func (f *Feed) held() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.consumer.unsettled
+	return f.consumer.unsettled()
 }

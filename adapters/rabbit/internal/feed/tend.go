@@ -7,12 +7,15 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
+	"github.com/evenkeel/evenkeel/orderly"
 )
 
 const (
-	// With a window of at least batchingWindow, acks are gathered for up to ackPause.
-	batchingWindow = 16
-	ackPause       = time.Millisecond
+	// Acks are gathered until they make up this part of the window, or for at most gatherFor.
+	batchesPerWindow = 6
+	gatherFor        = 4 * time.Millisecond
+	// unboundedBatch is the batch for a window with no bound.
+	unboundedBatch = 256
 
 	// A quorum queue loses acks that come just before the channel closes. Those older than ackRisk are taken to be safe.
 	ackRisk, closePause = 5 * time.Second, 20 * time.Millisecond
@@ -24,9 +27,11 @@ const (
 func (f *Feed) tend(served <-chan struct{}, revoked context.Context, maxAge time.Duration, expire func()) error {
 	aging := time.NewTimer(maxAge)
 	defer aging.Stop()
-	var again <-chan time.Time
+	gathered, again := time.NewTimer(0), time.NewTimer(0)
+	defer gathered.Stop()
+	defer again.Stop()
 	for {
-		var err error
+		due := false
 		select {
 		case <-served:
 			return f.release()
@@ -38,23 +43,24 @@ func (f *Feed) tend(served <-chan struct{}, revoked context.Context, maxAge time
 			}
 			continue
 		case <-f.saved:
-		case <-again:
+		case <-again.C:
+		case <-gathered.C:
+			due = true
 		}
-		again = nil
-		before := f.lastAck
-		if err = f.settle(); err == nil && f.spec.Controller != nil && revoked.Err() == nil {
+		began, err := f.settle(due)
+		if began {
+			gathered.Reset(gatherFor)
+		}
+		if err == nil && f.spec.Controller != nil && revoked.Err() == nil {
 			var pending bool
 			if pending, err = f.tune(revoked); pending {
-				again = time.After(retryResize)
+				again.Reset(retryResize)
 			}
 		}
 		if err != nil {
 			f.lose()
 			<-served
 			return f.release()
-		}
-		if f.lastAck != before && f.worthPausing() {
-			time.Sleep(ackPause)
 		}
 	}
 }
@@ -68,38 +74,48 @@ func (f *Feed) oldestAge() time.Duration {
 	return time.Since(f.ledger.entries[0].arrived)
 }
 
-// worthPausing reports whether the window is large enough to keep workers busy while acks gather.
-func (f *Feed) worthPausing() bool {
-	window := f.window.Load()
-	return window == 0 || window >= batchingWindow
+func (f *Feed) ackBatch() int {
+	if window := int(f.window.Load()); window > 0 {
+		return max(window/batchesPerWindow, 1)
+	}
+	return unboundedBatch
 }
 
-// settle sends the acks for the progress that was saved last.
-func (f *Feed) settle() error {
+// settle sends acks for the progress that was saved last: all of them if they are due or the feed was idle, and
+// otherwise only whole batches. It reports whether a period of gathering begins.
+func (f *Feed) settle(due bool) (began bool, err error) {
+	now := time.Now()
 	f.mu.Lock()
-	f.settlements = f.ledger.settle(f.progress, f.settlements[:0], func(d *amqp.Delivery) {
+	progress, batch := f.progress, f.ackBatch()
+	leading, scattered := f.ledger.finished(progress)
+	if due || !f.gathering {
+		f.gathering = leading+scattered > 0 && batch > 1
+		began = f.gathering
+	} else if leading+scattered < batch {
+		progress = orderly.Progress{}
+	} else if scattered < leading {
+		progress.Done = nil // each would need an ack of its own, and the next batch is likely to cover them
+	}
+	f.settlements = f.ledger.settle(progress, f.settlements[:0], func(d *amqp.Delivery) {
 		f.tuning.sample.Finished++
 		f.tuning.sample.Bytes += len(d.Body)
 		if d.ConsumerTag == f.consumer.tag {
-			f.consumer.unsettled--
+			f.consumer.settle(now)
 		}
 	})
 	f.mu.Unlock()
 	for _, s := range f.settlements {
-		var err error
 		if s.verdict == Ack {
 			err = f.ch.Ack(s.tag, s.multiple)
 		} else {
 			err = f.ch.Nack(s.tag, false, s.verdict == Requeue)
 		}
 		if err != nil {
-			return err
+			return false, err
 		}
+		f.lastAck = now
 	}
-	if len(f.settlements) > 0 {
-		f.lastAck = time.Now()
-	}
-	return nil
+	return began, nil
 }
 
 // release sends the last acks and closes the channel. It returns why the subscription was lost, if it was.
@@ -111,7 +127,7 @@ func (f *Feed) release() error {
 		lost = true
 	default:
 	}
-	err := f.settle()
+	_, err := f.settle(true)
 	if err == nil && !lost && time.Since(f.lastAck) < ackRisk {
 		err = f.flushAcks()
 	}
