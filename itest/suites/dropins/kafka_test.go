@@ -160,8 +160,10 @@ func strangersInTheGroup(g *kafkaGroup, _ *itest.Kafka) {
 func brokerRestartMovesNothing(g *kafkaGroup, cluster *itest.Kafka) {
 	t, client := g.t, &kafkago.Client{Addr: kafkago.TCP(g.brokers...), Transport: g.transport}
 	// Losing its coordinator would scatter the group, which is not what is tested here.
+	candidate := 0
 	await(t, func() error {
-		g.id += "x"
+		candidate++
+		g.id = fmt.Sprint(g.topic, "-", candidate)
 		found, err := client.FindCoordinator(t.Context(), &kafkago.FindCoordinatorRequest{Key: g.id})
 		if err != nil || found.Error != nil || found.Coordinator.NodeID != 0 {
 			return fmt.Errorf("node 0 does not coordinate %s: %v, %+v", g.id, err, found)

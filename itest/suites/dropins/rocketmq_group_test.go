@@ -59,10 +59,9 @@ func startProducer(t *testing.T, cluster *itest.RocketMQ, routing producer.Optio
 	return p
 }
 
-type pushConsumer interface {
-	Rebalance()
-	Shutdown() error
-}
+// pushConsumer leaves out Rebalance: it skips the client's mutex, and a race with
+// the client's own rebalance can leave a queue with a reader that is never dropped.
+type pushConsumer interface{ Shutdown() error }
 
 // startConsumer runs a push consumer whose group and topic are both name.
 func startConsumer(nameServers []string, name string, handle func(*primitive.MessageExt), options ...consumer.Option) (pushConsumer, error) {
@@ -158,9 +157,6 @@ func (g *rocketGroup) stop(member string) {
 
 // clientIDs returns the list that all members in this process computed with, or fails if they differ or it is out of date.
 func (g *rocketGroup) clientIDs() ([]string, error) {
-	for _, c := range g.consumers {
-		c.Rebalance() // spares the test the client's 20 s timer
-	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var agreed []string
@@ -185,7 +181,7 @@ func (g *rocketGroup) settle(accept func(found owners, clientIDs []string) error
 			return err
 		}
 		if found, err = g.seen.survey(g.t.Context(), limit, queues, g.send); err != nil {
-			limit += limit / 2
+			limit = min(limit+limit/2, patience/6)
 			return err
 		}
 		return accept(found, clientIDs)

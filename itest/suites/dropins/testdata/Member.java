@@ -21,10 +21,6 @@ public class Member {
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
         consumer.start();
-        while (true) {
-            // Spares the test the client's 20 s timer.
-            consumer.getDefaultMQPushConsumerImpl().doRebalance();
-            Thread.sleep(500);
-        }
+        Thread.currentThread().join();
     }
 }
