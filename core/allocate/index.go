@@ -9,8 +9,11 @@ import (
 const none int32 = -1
 
 func fill(numbers []int32, value int32) []int32 {
-	for i := range numbers {
-		numbers[i] = value
+	if len(numbers) > 0 {
+		numbers[0] = value
+	}
+	for done := 1; done < len(numbers); done *= 2 { // copy is several times faster than a loop
+		copy(numbers[done:], numbers[:done])
 	}
 	return numbers
 }

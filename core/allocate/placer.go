@@ -95,7 +95,7 @@ func newPlacer(d *draft) *placer {
 
 func (p *placer) place(t tier) {
 	p.net, p.lots = flow.Network{}, nil
-	p.net.Grow(4 * len(t.quotas))
+	p.net.Grow(4*len(t.quotas) + 8) // enough for one lot
 	p.stops = append(make([]stop, 0, len(t.quotas)+16), stop{member: none}, stop{member: none})
 	p.addMembers(t)
 	for _, a := range t.audiences {
@@ -140,6 +140,7 @@ func (p *placer) addMembers(t tier) {
 
 	for _, tm := range t.teams {
 		p.teamNode[tm] = p.addNode(none)
+		p.stops[p.teamNode[tm]].edges = make([]flow.Edge, 0, len(p.teams[tm].members))
 	}
 	type teamInZone struct{ team, zone int32 }
 	nodes := map[teamInZone]flow.Node{}
@@ -224,7 +225,6 @@ func (p *placer) addStays(l *lot) {
 		}
 	}
 	l.stays = make([]stay, 0, len(holders))
-	p.net.Grow(len(holders))
 	for _, m := range holders {
 		if held := tallies[m].held; p.subscribes[p.teamOf[m]] {
 			edge := p.net.AddEdge(l.node, p.memberNode[m], int(held), p.distance(l, p.memberZone[m]))

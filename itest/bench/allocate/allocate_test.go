@@ -32,7 +32,8 @@ func BenchmarkSticky(b *testing.B) {
 	againstFranzGo(b, "shuffled/", shuffled, 41)
 }
 
-// Target: x-roundrobin of 1 or more.
+// Target: x-roundrobin of 1 or more. On many topics RoundRobin moves nothing, because it leaves the newcomer and half the
+// other members without partitions.
 func BenchmarkStable(b *testing.B) {
 	for _, w := range []workload{manyTopics, oneTopic} {
 		b.Run(w.String(), func(b *testing.B) {

@@ -2,7 +2,6 @@ package allocate_test
 
 import (
 	"fmt"
-	"io"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
@@ -73,7 +72,7 @@ func (w workload) group() group {
 	}
 	for i := range w.members + 1 {
 		m := member{id: fmt.Sprintf("consumer-%06d-%016x", i, random.Uint64()), topics: topics}
-		m.config = kafka.BalancerConfig{Zone: zone(random.IntN(3)), Logger: slog.New(slog.NewTextHandler(io.Discard, nil))}
+		m.config = kafka.BalancerConfig{Zone: zone(random.IntN(3)), Logger: slog.New(slog.DiscardHandler)}
 		if w.weighted {
 			m.config.Weight = 1 + random.IntN(4)
 		}
@@ -89,7 +88,7 @@ func (g group) settled() []member {
 	return slices.Delete(slices.Clone(g.members), len(g.members)/2, len(g.members)/2+1)
 }
 
-// owners maps each partition to its member. Checking that no contender skips work takes it, and so does counting moves.
+// owners holds, by topic, the member that owns each partition.
 type owners map[string][]string
 
 func ownersOf[ID int | int32](b *testing.B, g group, plan map[string]map[string][]ID) owners {
@@ -125,10 +124,14 @@ func (o owners) movesTo(next owners) (moves float64) {
 	return moves
 }
 
-// contender times rebalance. It also checks one result, and reports how many partitions that moved.
-func contender[ID int | int32](b *testing.B, name string, g group, before owners, rebalance func() map[string]map[string][]ID) measure.Contender {
+// contender times rebalance, after an untimed prepare. It also checks one result, and reports how many partitions that moved.
+func contender[ID int | int32](
+	b *testing.B, name string, g group, before owners, prepare func(), rebalance func() map[string]map[string][]ID,
+) measure.Contender {
+	prepare()
 	b.ReportMetric(before.movesTo(ownersOf(b, g, rebalance())), name+"-moves")
 	return measure.Contender{Name: name, Run: func() float64 {
+		prepare()
 		start := time.Now()
 		rebalance()
 		return time.Since(start).Seconds() * 1000
@@ -161,6 +164,8 @@ func viaKafkaGo(b *testing.B, name string, g group, newBalancer func(kafka.Balan
 		}
 		return joins
 	}
+	leader := newBalancer(g.members[0].config)
+	newLeader := func() { leader = newBalancer(g.members[0].config) }
 	assign := func(joins []kmsg.JoinGroupResponseMember) map[string]map[string][]int {
 		members := make([]kafkago.GroupMember, len(joins))
 		for i, join := range joins {
@@ -170,11 +175,11 @@ func viaKafkaGo(b *testing.B, name string, g group, newBalancer func(kafka.Balan
 			}
 			members[i] = kafkago.GroupMember{ID: join.MemberID, Topics: subscription.Topics, UserData: subscription.UserData}
 		}
-		return newBalancer(g.members[0].config).AssignGroups(members, g.partitions)
+		return leader.AssignGroups(members, g.partitions)
 	}
 	first := assign(joins(g.settled(), nil))
 	next := joins(g.members, first)
-	return contender(b, name, g, ownersOf(b, g, first), func() map[string]map[string][]int { return assign(next) })
+	return contender(b, name, g, ownersOf(b, g, first), newLeader, func() map[string]map[string][]int { return assign(next) })
 }
 
 func evenkeel(b *testing.B, g group, strategy allocate.Strategy) measure.Contender {
@@ -213,5 +218,5 @@ func franzGo(b *testing.B, g group) measure.Contender {
 	}
 	first := assign(joins(g.settled(), nil))
 	next := joins(g.members, first)
-	return contender(b, "franz", g, ownersOf(b, g, first), func() map[string]map[string][]int32 { return assign(next) })
+	return contender(b, "franz", g, ownersOf(b, g, first), func() {}, func() map[string]map[string][]int32 { return assign(next) })
 }

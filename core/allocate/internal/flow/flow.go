@@ -64,6 +64,9 @@ func (n *Network) Grow(edges int) { n.edges = slices.Grow(n.edges, edges) }
 
 // AddEdge adds an edge that carries up to capacity units, at a cost for each that is not negative.
 func (n *Network) AddEdge(from, to Node, capacity int, cost int64) Edge {
+	if len(n.edges) == cap(n.edges) {
+		n.Grow(len(n.edges)) // append would grow a long slice by only a quarter
+	}
 	n.edges = append(n.edges, edge{from: from, to: to, capacity: int32(capacity), cost: cost})
 	return Edge(len(n.edges) - 1)
 }
