@@ -88,7 +88,7 @@ func (d *draft) run(s Strategy) (Plan, error) {
 		for row := range queues {
 			queues[row] = d.queue(int32(row))
 		}
-		return s.Allocate(Group{Members: d.members, Queues: queues, Previous: d.previousPlan()})
+		return s.Allocate(Group{Members: slices.Clone(d.members), Queues: queues, Previous: d.previousPlan()})
 	}
 	d.owner = fill(make([]int32, d.rows()), none)
 	if err := own.assign(d); err != nil {

@@ -134,10 +134,10 @@ func ExampleSticky() {
 	// b [1 4 7 10]
 	// c [2 5 8 11]
 	// d joins
-	// a [0 6 9]
-	// b [1 4 10]
-	// c [2 8 11]
-	// d [3 5 7]
+	// a [3 6 9]
+	// b [1 4 7]
+	// c [2 5 11]
+	// d [0 8 10]
 }
 
 func ExampleRebalance() {

@@ -53,23 +53,6 @@ type stop struct {
 	rows   []int32
 }
 
-// lot is the queues of one audience in one zone.
-type lot struct {
-	node  flow.Node
-	zone  int32
-	size  int
-	rows  []stretch
-	stays []stay
-}
-
-// stay is the edge by which a member keeps queues of a lot, with the number that it held.
-type stay struct {
-	member, held int32
-	edge         flow.Edge
-}
-
-type tally struct{ held, kept, credit int32 }
-
 func newPlacer(d *draft) *placer {
 	p := &placer{
 		draft:      d,
@@ -94,8 +77,53 @@ func newPlacer(d *draft) *placer {
 }
 
 func (p *placer) place(t tier) {
+	// Spares that nothing else decides go by this order: strongest claim first, starting at a member that depends on the
+	// queues, so that the zones of Nearby do not all favour the same one.
+	q := p.queue(t.audiences[0].topics[0].from)
+	start := mix(hashText(q.Topic, q.Broker)+uint64(q.ID)) % uint64(len(t.quotas))
+	t.quotas = slices.Concat(t.quotas[start:], t.quotas[:start])
+	slices.SortStableFunc(t.quotas, func(a, b quota) int { return cmp.Compare(b.claim, a.claim) })
+
+	if len(t.audiences) == 1 && len(t.audiences[0].teams) == len(t.teams) && slices.Max(p.queueZone) == nowhere {
+		p.placeOneLot(t)
+	} else {
+		p.placeByFlow(t)
+	}
+}
+
+// placeOneLot needs no network. When all queues are alike, the only choice is who gets the spares, and a spare saves a
+// move if it goes to a member that already holds more than its base.
+func (p *placer) placeOneLot(t tier) {
+	l := &lot{size: t.queues(), rows: t.audiences[0].topics, stays: make([]stay, len(t.quotas))}
+	holders, spares := p.countHeld(l), t.spares()
+	for i, q := range t.quotas {
+		held := p.tallies[q.member].held
+		kept := min(int(held), q.most(), q.base+spares)
+		l.stays[i] = stay{member: q.member, held: held, kept: int32(kept)}
+		spares -= max(kept-q.base, 0)
+	}
+	for _, m := range holders {
+		p.tallies[m].held = 0
+	}
+	var parts []part
+	for i, q := range t.quotas {
+		due, kept := q.base, int(l.stays[i].kept)
+		if kept <= due && due < q.most() && spares > 0 {
+			due, spares = due+1, spares-1
+		}
+		if due > kept {
+			parts = append(parts, part{q.member, due - kept})
+		}
+	}
+	rows := p.keep(l)
+	for i, m := range deal(parts, len(rows)) {
+		p.owner[rows[i]] = m
+	}
+}
+
+func (p *placer) placeByFlow(t tier) {
 	p.net, p.lots = flow.Network{}, nil
-	p.net.Grow(4*len(t.quotas) + 8) // enough for one lot
+	p.net.Grow(4 * len(t.quotas))
 	p.stops = append(make([]stop, 0, len(t.quotas)+16), stop{member: none}, stop{member: none})
 	p.addMembers(t)
 	for _, a := range t.audiences {
@@ -103,11 +131,17 @@ func (p *placer) place(t tier) {
 	}
 	p.net.Solve()
 	for _, l := range p.lots {
-		p.keep(l)
+		for i := range l.stays {
+			_, kept := p.net.Flow(l.stays[i].edge)
+			l.stays[i].kept = int32(kept)
+		}
+		p.stops[l.node].rows = p.keep(l)
 	}
 	// Every edge that carries rows leads to an older node.
 	for node := len(p.stops) - 1; node >= 0; node-- {
-		p.deal(p.stops[node])
+		if s := p.stops[node]; len(s.rows) > 0 {
+			p.passOn(s)
+		}
 	}
 }
 
@@ -121,22 +155,14 @@ func (p *placer) connect(from, to flow.Node, cost int64) {
 }
 
 func (p *placer) addMembers(t tier) {
-	// Spares that nothing else decides go by this order: strongest claim first, starting at a member that depends on the
-	// queues, so that the zones of Nearby do not all favour the same one.
-	q := p.queue(t.audiences[0].topics[0].from)
-	start := mix(hashText(q.Topic, q.Broker)+uint64(q.ID)) % uint64(len(t.quotas))
-	quotas := slices.Concat(t.quotas[start:], t.quotas[:start])
-	slices.SortStableFunc(quotas, func(a, b quota) int { return cmp.Compare(b.claim, a.claim) })
-
-	spareNode, spares := p.addNode(none), t.queues()
-	for _, q := range quotas {
+	spareNode := p.addNode(none)
+	for _, q := range t.quotas {
 		node := p.addNode(q.member)
 		p.memberNode[q.member] = node
 		p.net.AddEdge(node, flow.Sink, q.base, 0)
 		p.net.AddEdge(node, spareNode, q.most()-q.base, 0)
-		spares -= q.base
 	}
-	p.net.AddEdge(spareNode, flow.Sink, spares, 0)
+	p.net.AddEdge(spareNode, flow.Sink, t.spares(), 0)
 
 	for _, tm := range t.teams {
 		p.teamNode[tm] = p.addNode(none)
@@ -144,7 +170,7 @@ func (p *placer) addMembers(t tier) {
 	}
 	type teamInZone struct{ team, zone int32 }
 	nodes := map[teamInZone]flow.Node{}
-	for _, q := range quotas {
+	for _, q := range t.quotas {
 		key := teamInZone{p.teamOf[q.member], p.memberZone[q.member]}
 		p.connect(p.teamNode[key.team], p.memberNode[q.member], 0)
 		if key.zone == nowhere {
@@ -196,101 +222,48 @@ func (p *placer) distance(l *lot, zone int32) int64 {
 func (p *placer) addLots(a audience) []*lot {
 	first := len(p.lots)
 	for _, t := range a.topics {
-		for from, to := t.from, t.from; from < t.to; from = to {
-			if to = from + 1; len(p.lotIn) == 1 || p.zoneOf == nil {
-				to = t.to
-			}
+		step := int32(1)
+		if len(p.lotIn) == 1 || p.zoneOf == nil {
+			step = t.to - t.from
+		}
+		for from := t.from; from < t.to; from += step {
 			zone := p.queueZone[p.zone(from)]
 			l := p.lotIn[zone]
 			if l == nil {
 				l = &lot{node: p.addNode(none), zone: zone}
 				p.lotIn[zone], p.lots = l, append(p.lots, l)
 			}
-			l.rows, l.size = push(l.rows, stretch{from, to}), l.size+int(to-from)
+			l.rows, l.size = push(l.rows, stretch{from, from + step}), l.size+int(step)
 		}
 	}
 	return p.lots[first:]
 }
 
 func (p *placer) addStays(l *lot) {
-	tallies, holders := p.tallies, p.holders[:0]
-	for _, rows := range l.rows {
-		for _, m := range p.previous[rows.from:rows.to] {
-			if m == none {
-				continue
-			}
-			if tallies[m].held++; tallies[m].held == 1 {
-				holders = append(holders, m)
-			}
-		}
-	}
+	holders := p.countHeld(l)
 	l.stays = make([]stay, 0, len(holders))
 	for _, m := range holders {
-		if held := tallies[m].held; p.subscribes[p.teamOf[m]] {
+		if held := p.tallies[m].held; p.subscribes[p.teamOf[m]] {
 			edge := p.net.AddEdge(l.node, p.memberNode[m], int(held), p.distance(l, p.memberZone[m]))
 			l.stays = append(l.stays, stay{member: m, held: held, edge: edge})
 		}
-		tallies[m].held = 0
+		p.tallies[m].held = 0
 	}
 }
 
-// keep leaves as many queues of l with each owner as the flow says, and hands the others to the lot's node.
-// An owner gives up queues at even steps through its list, each owner from a different start, to keep topics mixed.
-func (p *placer) keep(l *lot) {
-	tallies, staying := p.tallies, 0
-	for _, s := range l.stays {
-		_, kept := p.net.Flow(s.edge)
-		tallies[s.member] = tally{held: s.held, kept: int32(kept), credit: int32(uint32(mix(uint64(s.edge))) % uint32(s.held))}
-		staying += kept
-	}
-	moving := make([]int32, 0, l.size-staying)
-	for _, rows := range l.rows {
-		owners := p.owner[rows.from:rows.to]
-		for i, m := range p.previous[rows.from:rows.to] {
-			if m != none && tallies[m].stays() {
-				owners[i] = m
-			} else {
-				moving = append(moving, rows.from+int32(i))
-			}
-		}
-	}
-	p.stops[l.node].rows = moving
-	for _, s := range l.stays {
-		tallies[s.member] = tally{}
-	}
-}
-
-// stays is true for kept out of every held calls.
-func (t *tally) stays() bool {
-	if t.kept == t.held {
-		return t.kept > 0
-	}
-	if t.credit += t.kept; t.credit < t.held {
-		return false
-	}
-	t.credit -= t.held
-	return true
-}
-
-// deal sends the rows at a stop along its edges. Each edge takes its part at even steps through the rows, so that a topic
-// is spread over the members instead of filling one after another.
-func (p *placer) deal(s stop) {
-	if len(s.rows) == 0 {
-		return
-	}
-	targets, turns := make([]flow.Node, 0, len(s.rows)), make([]int32, 0, len(s.rows))
+// passOn sends the rows at a stop along its edges.
+func (p *placer) passOn(s stop) {
+	var parts []part
 	for _, e := range s.edges {
-		to, units := p.net.Flow(e)
-		for n := range int64(units) {
-			targets = append(targets, to)
-			turns = append(turns, int32((2*n+1)*int64(len(s.rows))/int64(2*units)))
+		if to, units := p.net.Flow(e); units > 0 {
+			parts = append(parts, part{to, units})
 		}
 	}
-	for n, turn := range groupBy(turns, len(s.rows)).items {
-		if next := &p.stops[targets[turn]]; next.member == none {
-			next.rows = append(next.rows, s.rows[n])
+	for i, node := range deal(parts, len(s.rows)) {
+		if next := &p.stops[node]; next.member == none {
+			next.rows = append(next.rows, s.rows[i])
 		} else {
-			p.owner[s.rows[n]] = next.member
+			p.owner[s.rows[i]] = next.member
 		}
 	}
 }

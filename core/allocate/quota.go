@@ -85,6 +85,14 @@ func (t *tier) queues() (n int) {
 	return n
 }
 
+func (t *tier) spares() int {
+	n := t.queues()
+	for _, q := range t.quotas {
+		n -= q.base
+	}
+	return n
+}
+
 // tiers divides the group so that meeting each tier's quotas gives the best balance that the subscriptions allow.
 func (d *draft) tiers() []tier {
 	if len(d.audiences) == 1 {

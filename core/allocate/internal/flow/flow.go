@@ -9,11 +9,11 @@ import (
 	"github.com/evenkeel/evenkeel/core/allocate/internal/minheap"
 )
 
-// Node and Edge are numbered from 0 in the order they were added.
-type (
-	Node = int32
-	Edge = int32
-)
+// Node is a node's number. They count from 0 in the order added.
+type Node = int32
+
+// Edge is an edge's number.
+type Edge = int32
 
 // Every network has these two nodes.
 const (
