@@ -145,16 +145,61 @@ func exhaustive(brokers []replica.Broker, from replica.Layout, existing ...repli
 	return best
 }
 
-// bestLeaders returns the least unevenness that any choice of leaders adds up to.
-func bestLeaders(leaders []int, layout replica.Layout) int {
-	if len(layout) == 0 {
-		return squares(leaders)
+// bestLeaders tries every choice of leaders in to. It returns the least unevenness that they add up to with the given
+// counts, and for that the fewest leaders that differ from those in from.
+func bestLeaders(leaders []int, from, to replica.Layout) (unevenness, changes int) {
+	if len(to) == 0 {
+		return squares(leaders), 0
 	}
-	best := 1 << 30
-	for _, id := range layout[0] {
+	unevenness = 1 << 30
+	for _, id := range to[0] {
 		leaders[id]++
-		best = min(best, bestLeaders(leaders, layout[1:]))
+		u, c := bestLeaders(leaders, from[1:], to[1:])
 		leaders[id]--
+		if id != from[0][0] {
+			c++
+		}
+		if u < unevenness || u == unevenness && c < changes {
+			unevenness, changes = u, c
+		}
 	}
-	return best
+	return unevenness, changes
+}
+
+// improvable looks for a chain of single moves that evens out the replicas, or keeps them as even with fewer copies.
+// A flow with no such chain is optimal, so this reaches sizes that exhaustive cannot.
+func improvable(brokers []replica.Broker, from, to replica.Layout) bool {
+	const none = 1 << 40
+	cost := make([][]int64, len(brokers))
+	for a := range cost {
+		cost[a] = slices.Repeat([]int64{none}, len(brokers))
+	}
+	for p, ids := range to {
+		for i, a := range ids {
+			for b := range brokers {
+				if moved := slices.Replace(slices.Clone(ids), i, i+1, b); spread(brokers, moved) {
+					more := replica.Copies(from[p:], replica.Layout{moved}) - replica.Copies(from[p:], to[p:p+1])
+					cost[a][b] = min(cost[a][b], int64(more))
+				}
+			}
+		}
+	}
+	for via := range cost {
+		for a := range cost {
+			for b := range cost {
+				if cost[a][via] != none && cost[via][b] != none {
+					cost[a][b] = min(cost[a][b], cost[a][via]+cost[via][b])
+				}
+			}
+		}
+	}
+	load, _ := counts(len(brokers), to)
+	for a := range cost {
+		for b, c := range cost[a] {
+			if c != none && load[a] > load[b]+1 || c < 0 && (a == b || load[a] > load[b]) {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -38,6 +38,15 @@ func checkOptimal(t *testing.T, brokers []replica.Broker, from replica.Layout) {
 	if got, want := scoreOf(len(brokers), from, to), exhaustive(brokers, from); got != want {
 		t.Errorf("brokers %v: %v became %v, which scores %v; the best is %v", brokers, from, to, got, want)
 	}
+	_, spare := bestLeaders(make([]int, len(brokers)), from, to)
+	for p := range to {
+		if to[p][0] != from[p][0] {
+			spare--
+		}
+	}
+	if spare != 0 {
+		t.Errorf("brokers %v: %v became %v, which changes more leaders than it must", brokers, from, to)
+	}
 }
 
 func TestRebalanceMatchesExhaustiveSearch(t *testing.T) {
@@ -51,6 +60,22 @@ func TestRebalanceMatchesExhaustiveSearch(t *testing.T) {
 		}
 		pool := max(high, n-2+random.IntN(5))
 		checkOptimal(t, randomBrokers(random, n, 4), randomLayout(random, 1+random.IntN(10-n), pool, low, high))
+	}
+}
+
+func TestLargerRebalancesCannotBeImproved(t *testing.T) {
+	if uneven := (replica.Layout{{0}, {0}}); !improvable(racked("--"), uneven, uneven) ||
+		!improvable(racked("--"), replica.Layout{{0}, {1}}, replica.Layout{{1}, {0}}) {
+		t.Fatal("the oracle accepts an uneven or a wasteful layout")
+	}
+	for seed := range uint64(30 * *scale) {
+		random := rand.New(rand.NewPCG(seed, 3))
+		n := 4 + random.IntN(12)
+		brokers, replicas := randomBrokers(random, n, 4), 1+random.IntN(4)
+		from := randomLayout(random, 5*n+random.IntN(50), max(replicas, n/2+random.IntN(n)), replicas, replicas)
+		if improvable(brokers, from, rebalance(t, brokers, from)) {
+			t.Errorf("seed %d: the result is not the best", seed)
+		}
 	}
 }
 
@@ -157,7 +182,8 @@ func TestPlaceMatchesExhaustiveSearch(t *testing.T) {
 		if want := exhaustive(brokers, got, existing); s[0] != want[0] {
 			t.Errorf("brokers %v with %v: %v scores %v; the best is %v", brokers, existing, got, s, want)
 		}
-		if _, leaders := counts(n, existing); s[1] != bestLeaders(leaders, got) {
+		_, leaders := counts(n, existing)
+		if want, _ := bestLeaders(leaders, got, got); s[1] != want {
 			t.Errorf("brokers %v with %v: %v could have better leaders", brokers, existing, got)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
 )
 
-const rounds = 7
+const rounds = 5
 
 func brokers(n, racks int) []replica.Broker {
 	list := make([]replica.Broker, n)
@@ -78,7 +78,16 @@ func BenchmarkRebalanceTime(b *testing.B) {
 			against(b, timed("rebalance", func() { rebalance(b, c.after, current) }), c.after, spec)
 		})
 	}
-	// The hardest kind: a tenth of the partitions have one replica, all on five brokers.
+	// Every partition is led by its lowest broker id, so leadership must pass along long chains.
+	b.Run("skewed-leaders", func(b *testing.B) {
+		list := brokers(200, 0)
+		current := classic(b, list, spec)
+		for _, ids := range current {
+			slices.Sort(ids)
+		}
+		against(b, timed("rebalance", func() { rebalance(b, list, current) }), list, spec)
+	})
+	// A tenth of the partitions have one replica, all on five brokers, so even leaders take several solutions.
 	b.Run("mixed-factors", func(b *testing.B) {
 		current := slices.Concat(
 			classic(b, brokers(160, 0), replica.Spec{Partitions: 90_000, Replicas: 3}),

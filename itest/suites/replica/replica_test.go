@@ -204,6 +204,9 @@ func (s site) drain(t *testing.T) {
 			t.Errorf("broker 3 still has %d replicas of %s", n, topic)
 		}
 	}
+	if out := s.reassign(t, moves, "--verify"); strings.Count(out, "is completed") != len(moves) {
+		t.Errorf("the tool does not find %d moves completed:\n%s", len(moves), out)
+	}
 	flow.awaitMore(t, 2000)
 	flow.finish(t)
 
