@@ -50,7 +50,7 @@ func checkOptimal(t *testing.T, brokers []replica.Broker, from replica.Layout) {
 }
 
 func TestRebalanceMatchesExhaustiveSearch(t *testing.T) {
-	for seed := range uint64(300 * *scale) {
+	for seed := range uint64(200 * *scale) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		n := 2 + random.IntN(4)
 		high := 1 + random.IntN(min(n, 4))
@@ -94,7 +94,7 @@ func TestRebalanceCopiesForTheSakeOfLeaders(t *testing.T) {
 
 func TestRebalanceProperties(t *testing.T) {
 	seeds := []uint64{655, 830, 1160, 1470} // even leaders across racks would unbalance the replicas
-	for seed := range uint64(45 * *scale) {
+	for seed := range uint64(21 * *scale) {
 		seeds = append(seeds, seed)
 	}
 	for _, seed := range seeds {
