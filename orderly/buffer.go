@@ -101,7 +101,7 @@ func (c *consumer) remove(it *item) {
 	f.waiting--
 	f.waitingBytes -= it.size
 	if it.borrowed {
-		c.borrowed--
+		c.repayLoan()
 	} else {
 		f.own--
 	}

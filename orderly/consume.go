@@ -31,6 +31,8 @@ func Consume(ctx context.Context, source Source, handle Handler, cfg ConsumerCon
 	if err != nil {
 		return err
 	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	c := &consumer{
 		cfg: cfg, handle: handle, stop: ctx, seed: maphash.MakeSeed(), logLimit: newLogLimit(),
 		tails: map[uint64]*item{}, feeds: map[*feed]struct{}{},
@@ -49,7 +51,7 @@ func Consume(ctx context.Context, source Source, handle Handler, cfg ConsumerCon
 	}
 	err = source.Run(ctx, Host{
 		Order: cfg.Order, Workers: cfg.Workers, Buffer: cfg.Buffer, BufferBytes: cfg.BufferBytes,
-		DrainTimeout: cfg.DrainTimeout, Logger: cfg.Logger, Serve: c.serve,
+		DrainTimeout: cfg.DrainTimeout, Logger: cfg.Logger, Serve: c.serve, Stop: stop,
 	})
 	c.stopWorkers()
 	return errors.Join(err, c.unclean)
@@ -76,7 +78,8 @@ type consumer struct {
 
 	feeds            map[*feed]struct{}
 	share, byteShare int
-	borrowed         int // items held beyond their feed's share; at most Workers
+	borrowed         int     // items held beyond their feed's share; at most Workers
+	wantLoan         []*feed // those that were blocked for want of one, oldest first
 
 	work          sync.Cond
 	workers, idle int

@@ -39,7 +39,7 @@ func TestOrderDecidesWhatRunsAtOnce(t *testing.T) {
 		name    string
 		order   orderly.Order
 		keys    []string
-		seconds time.Duration
+		seconds int
 	}{
 		{"by key", orderly.ByKey, []string{"a", "b", "a", "c", "a", "b"}, 3},
 		{"no key", orderly.ByKey, []string{"", "", "a", ""}, 3},
@@ -53,7 +53,7 @@ func TestOrderDecidesWhatRunsAtOnce(t *testing.T) {
 				src.put(1, tc.keys...) // a key is scoped to its queue
 				start(t, src, orderly.ConsumerConfig{Order: tc.order}, sleeper(time.Second))
 				done := func() bool { return src.progress(0).Next+src.progress(1).Next == int64(2*len(tc.keys)) }
-				pass(tc.seconds*time.Second - 1)
+				pass(time.Duration(tc.seconds)*time.Second - 1)
 				equal(t, "done too soon", done(), false)
 				pass(1)
 				equal(t, "done", done(), true)
@@ -292,5 +292,27 @@ func TestMessagesBelowThePositionOnlyTeachTheCopyFilter(t *testing.T) {
 		var handled trace
 		start(t, src, orderly.ConsumerConfig{}, failing(&handled))
 		equal(t, "handled", handled.String(), "a2 a3")
+	})
+}
+
+func TestLoanThatAnotherQueueRepaysIsOffered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src := newFakeSource(3)
+		var handled trace
+		start(t, src, orderly.ConsumerConfig{Workers: 2, Buffer: 6}, func(_ context.Context, m orderly.Message) error {
+			if time.Sleep(time.Second); string(m.Key) == "slow" {
+				time.Sleep(time.Hour)
+			}
+			handled.note(m)
+			return nil
+		})
+		src.put(0, "slow", "slow")
+		pass(time.Millisecond)
+		src.put(1, "a", "b", "c")
+		src.put(2, "d", "e", "f")
+		pass(2500 * time.Millisecond)
+		src.put(0, "late")
+		pass(time.Minute)
+		contains(t, handled.String(), "late2")
 	})
 }

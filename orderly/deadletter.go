@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -23,7 +24,7 @@ const (
 )
 
 // DeadLetter returns a ConsumerConfig.DeadLetter that sends each message to topic, with its key, value and headers,
-// and with headers that say where it came from and why.
+// and with headers that say where it came from and why. A message that would be too large with those goes without.
 func (p *Producer) DeadLetter(topic string) func(context.Context, Message, error) error {
 	return func(ctx context.Context, msg Message, cause error) error {
 		added := []Header{
@@ -36,8 +37,14 @@ func (p *Producer) DeadLetter(topic string) func(context.Context, Message, error
 		kept := slices.DeleteFunc(slices.Clone(msg.Headers), func(h Header) bool {
 			return slices.ContainsFunc(added, func(a Header) bool { return a.Key == h.Key })
 		})
-		msg.Topic, msg.Headers = topic, append(kept, added...)
-		return p.Send(ctx, msg)
+		// Kafka's retention goes by the message's time, so an old one's letter could be deleted at once.
+		letter := Message{Topic: topic, Key: msg.Key, Value: msg.Value, Headers: append(kept, added...)}
+		err := p.Send(ctx, letter)
+		if errors.Is(err, ErrTooLarge) {
+			letter.Headers = kept
+			return p.Send(ctx, letter)
+		}
+		return err
 	}
 }
 

@@ -27,6 +27,7 @@ type feed struct {
 	ready                 int
 	room                  sync.Cond
 	blocked               bool // the feed's goroutine waits on room
+	wantsLoan             bool // it is in consumer.wantLoan
 
 	holds      feedHolds
 	superseded int64
@@ -111,6 +112,7 @@ func (f *feed) admit(fetched Fetched, keys []uint64) {
 			c.wakeWorker()
 			f.hurrySave()
 			f.blocked = true
+			f.askLoan()
 			f.room.Wait()
 		}
 		if f.lease.ending {
@@ -150,8 +152,33 @@ func (f *feed) hasRoom() bool {
 // offerRoom wakes a blocked feed once there is room for a good many messages, or sooner if the queue has nothing
 // left to run. Waking it for each single slot would cost more than a quick handler does.
 func (f *feed) offerRoom() {
-	if f.blocked && (f.ready == 0 || f.waiting <= f.c.share/2 && f.waitingBytes <= f.c.byteShare/2) && f.hasRoom() {
-		f.unblock()
+	if f.blocked && (f.ready == 0 || f.waiting <= f.c.share/2 && f.waitingBytes <= f.c.byteShare/2) {
+		if f.hasRoom() {
+			f.unblock()
+		} else {
+			f.askLoan()
+		}
+	}
+}
+
+// askLoan lines a blocked feed up for the next loan that comes back, which may be another feed's.
+func (f *feed) askLoan() {
+	if c := f.c; !f.wantsLoan && c.borrowed >= c.cfg.Workers && f.own >= c.share && f.waiting < c.share {
+		f.wantsLoan = true
+		c.wantLoan = append(c.wantLoan, f)
+	}
+}
+
+// repayLoan offers the loan to the first feed in line that can use it.
+func (c *consumer) repayLoan() {
+	c.borrowed--
+	for len(c.wantLoan) > 0 {
+		f := c.wantLoan[0]
+		c.wantLoan[0], c.wantLoan, f.wantsLoan = nil, c.wantLoan[1:], false
+		if f.blocked && f.hasRoom() {
+			f.unblock()
+			return
+		}
 	}
 }
 

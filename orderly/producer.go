@@ -115,8 +115,8 @@ func (p *Producer) submit(ctx context.Context, c *call, msgs []Message) {
 
 // SendAsync queues the message and returns. It waits only for room in the buffer, and for a topic's first look-up.
 //
-// If it returns nil, done is later called with nil or a *[SendError]; done may be nil. It runs on the goroutine that
-// writes the message's queue, so it must not wait for this Producer. If the message fails, its key is paused: the key's
+// If it returns nil, done is later called with nil or a *[SendError]; done may be nil. Calls of done may overlap,
+// and they hold up writing, so done must not wait for this Producer. If the message fails, its key is paused: the key's
 // queued and later messages fail until [Producer.Resume].
 //
 // If it returns an error, which is a *[SendError], the message was not queued and done is not called. The key is paused

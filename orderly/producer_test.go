@@ -309,16 +309,21 @@ func TestDeadLetterHeaders(t *testing.T) {
 		var got string
 		sink.fault = func(b orderly.Batch) []orderly.SinkError {
 			got = fmt.Sprintf("%s %s", b.Messages[0].Topic, b.Messages[0].Headers)
+			equal(t, "age", time.Since(b.Messages[0].Time), time.Second)
 			return nil
 		}
 		msg := orderly.Message{
-			Topic: "t", Origin: orderly.Origin{Broker: "b", Queue: 2, Offset: 7}, Attempt: 3,
+			Topic: "t", Origin: orderly.Origin{Broker: "b", Queue: 2, Offset: 7}, Attempt: 3, Time: time.Unix(1, 0),
 			Headers: []orderly.Header{{Key: "own", Value: []byte("v")}, {Key: orderly.HeaderDeadOffset, Value: []byte("1")}},
 		}
 		deadLetter := newProducer(t, sink, orderly.ProducerConfig{}).DeadLetter("dead")
 		equal(t, "result", deadLetter(t.Context(), msg, errors.New("库存\x01gone")), nil)
 		equal(t, "sent", got, "dead [{own v} {evenkeel-dead-queue t/b/2} {evenkeel-dead-offset 7} "+
 			"{evenkeel-dead-attempts 3} {evenkeel-dead-error 库存 gone}]")
+
+		msg.Value = make([]byte, 950)
+		equal(t, "result near the size limit", deadLetter(t.Context(), msg, errBoom), nil)
+		equal(t, "sent near the size limit", got, "dead [{own v}]")
 	})
 }
 

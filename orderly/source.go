@@ -30,6 +30,8 @@ type Host struct {
 	// then drains and saves, which takes at most DrainTimeout plus [SaveTimeout]. Once it has returned, no handler
 	// starts for the lease and none of its functions is called. Several leases may be served at once.
 	Serve func(Lease)
+	// Stop ends the context that Run was given. A Source calls it when it is closed while it runs.
+	Stop func()
 }
 
 // SaveTimeout bounds one call of [Lease.Save].

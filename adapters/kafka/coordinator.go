@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"sync/atomic"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -37,19 +38,43 @@ func newCoordinator(client *wire.Client, group string) *coordinator {
 	return c
 }
 
+// locate looks the coordinator up afresh.
+func (c *coordinator) locate(ctx context.Context) (*string, error) {
+	var found kmsg.FindCoordinatorResponse
+	err := c.client.Any(ctx, &kmsg.FindCoordinatorRequest{Version: 2, CoordinatorKey: c.group}, &found)
+	if err := cmp.Or(err, wire.Code(found.ErrorCode)); err != nil {
+		return nil, err
+	}
+	address := new(wire.Address(found.Host, found.Port))
+	c.address.Store(address)
+	return address, nil
+}
+
+// theCoordinator is the one broker that kafka-go is told of. Given the real list, it would ask only the first broker
+// that accepts a connection, however long that one has been frozen.
+const theCoordinator = "coordinator.invalid:0"
+
+// dial is for kafka-go's ConsumerGroup.
+func (c *coordinator) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	if address == theCoordinator {
+		found, err := c.locate(ctx)
+		if err != nil {
+			return nil, err
+		}
+		address = *found
+	}
+	return c.client.Connect(ctx, address)
+}
+
 // ask sends req to the coordinator. verdict gives the error, if any, that resp then holds.
-func (c *coordinator) ask(ctx context.Context, req kmsg.Request, resp kmsg.Response, verdict func() error) error {
+func (c *coordinator) ask(ctx context.Context, req kmsg.Request, resp kmsg.Response, verdict func() error) (err error) {
 	address := c.address.Load()
 	if address == nil {
-		var found kmsg.FindCoordinatorResponse
-		err := c.client.Any(ctx, &kmsg.FindCoordinatorRequest{Version: 2, CoordinatorKey: c.group}, &found)
-		if err := cmp.Or(err, wire.Code(found.ErrorCode)); err != nil {
+		if address, err = c.locate(ctx); err != nil {
 			return err
 		}
-		address = new(wire.Address(found.Host, found.Port))
-		c.address.Store(address)
 	}
-	err := c.client.Do(ctx, *address, req, resp, 0, nil)
+	err = c.client.Do(ctx, *address, req, resp, 0, nil)
 	if err == nil {
 		if err = verdict(); !wire.Is(err, kafkago.NotCoordinatorForGroup, kafkago.GroupCoordinatorNotAvailable) {
 			return err

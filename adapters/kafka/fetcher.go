@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"sync"
@@ -45,10 +46,13 @@ type partition struct {
 
 // chunk is one partition's part of one answer, which covers the offsets from from up to next.
 type chunk struct {
-	batches    *[]byte // from chunkBuffers, or nil
+	batches    *[]byte
 	aborted    []records.Aborted
 	from, next int64
 }
+
+// pooledChunk is the least that is worth a buffer from the pool. A smaller chunk would pin a large buffer.
+const pooledChunk = mostReadAhead / 4
 
 var chunkBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
@@ -107,10 +111,10 @@ func (f *fetcher) fetch(ctx context.Context, queue int, spare []orderly.Message)
 		return orderly.Fetched{Messages: msgs}, nil
 	}
 	p.reader.Reset(nil, nil)
-	if p.reading.batches != nil {
+	if len(*p.reading.batches) >= pooledChunk {
 		chunkBuffers.Put(p.reading.batches)
-		p.reading.batches = nil
 	}
+	p.reading.batches = nil
 	return orderly.Fetched{Messages: msgs, Next: p.reading.next}, nil
 }
 
@@ -123,10 +127,8 @@ func (f *fetcher) take(p *partition) bool {
 	}
 	p.reading, p.chunks[0] = p.chunks[0], chunk{}
 	p.chunks = p.chunks[1:]
-	if p.reading.batches != nil {
-		p.queued -= len(*p.reading.batches)
-		p.reader.Reset(*p.reading.batches, p.reading.aborted)
-	}
+	p.queued -= len(*p.reading.batches)
+	p.reader.Reset(*p.reading.batches, p.reading.aborted)
 	if p.poller != nil {
 		nudge(p.poller.wanted)
 	}
@@ -136,7 +138,9 @@ func (f *fetcher) take(p *partition) bool {
 // give hands the consumer the offsets up to next, and what they hold.
 func (f *fetcher) give(p *partition, batches []byte, aborted []records.Aborted, next int64) {
 	c := chunk{aborted: aborted, from: p.next, next: next}
-	if len(batches) > 0 {
+	if len(batches) < pooledChunk {
+		c.batches = new(bytes.Clone(batches))
+	} else {
 		c.batches, _ = chunkBuffers.Get().(*[]byte)
 		*c.batches = append((*c.batches)[:0], batches...)
 	}

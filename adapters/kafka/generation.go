@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -18,8 +19,8 @@ import (
 
 const (
 	commitEvery = 500 * time.Millisecond
-	// growthCheckEvery is how soon a group begins to read partitions that were added to a topic.
-	growthCheckEvery = 5 * time.Second
+	// topicCheckEvery is how soon a group begins to read partitions that were added, or leaves a silent ex-leader.
+	topicCheckEvery = 5 * time.Second
 )
 
 // generation is the ownership of some partitions from one rebalance to the next.
@@ -30,6 +31,8 @@ type generation struct {
 	// owned ends when the partitions should be handed over, and held when they may have another owner already.
 	owned, held  context.Context
 	revoke, lose context.CancelFunc
+
+	leaders atomic.Pointer[map[string][]wire.Leader] // as last seen
 
 	mu      sync.Mutex
 	fault   error                // the first that will not pass
@@ -43,7 +46,7 @@ func serveGeneration(ctx context.Context, m *member, joined *kafkago.Generation)
 	defer context.AfterFunc(ctx, g.revoke)()
 	var background sync.WaitGroup
 	background.Go(g.heartbeat)
-	background.Go(g.watchGrowth)
+	background.Go(g.watchTopics)
 
 	var assigned []orderly.Queue
 	for _, topic := range slices.Sorted(maps.Keys(joined.Assignments)) {
@@ -152,18 +155,28 @@ func (g *generation) heartbeat() {
 	}
 }
 
-// watchGrowth ends the generation when a topic's partition count changes.
-func (g *generation) watchGrowth() {
-	for retry.Sleep(g.owned, growthCheckEvery) {
+// watchTopics keeps leaders fresh, and ends the generation when the assignment no longer covers the topics.
+func (g *generation) watchTopics() {
+	for retry.Sleep(g.owned, topicCheckEvery) {
 		leaders, err := g.client.Leaders(g.owned, g.cfg.Topics...)
-		switch {
-		case wire.Lasting(err):
+		if wire.Lasting(err) {
 			g.fail(err)
-		case err != nil: // fetches and heartbeats report an outage
-		case !maps.EqualFunc(g.topics, leaders, func(a, b []wire.Leader) bool { return len(a) == len(b) }):
+		}
+		if err != nil {
+			continue // fetches and heartbeats report an outage
+		}
+		g.leaders.Store(&leaders)
+		if g.sizes.changed(leaders) {
 			g.log.Info("kafka: a topic's partition count has changed; rebalancing")
-			g.topics = leaders
+			g.sizes.adopt(leaders)
 			g.revoke()
 		}
 	}
+}
+
+// deposed reports whether the partition is known to have a later leader than the one it is read from. A leader that is
+// cut off from its cluster does not say so: it goes on answering that there is nothing new.
+func (g *generation) deposed(p *partition) bool {
+	leaders := g.leaders.Load()
+	return leaders != nil && int(p.partition) < len((*leaders)[p.topic]) && (*leaders)[p.topic][p.partition].Epoch > p.epoch
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -20,9 +21,8 @@ type member struct {
 	client      *wire.Client
 	coordinator *coordinator
 	balancer    *Balancer
-	// topics is as it was before the last join, so an assignment never knows of fewer partitions than it does.
-	topics map[string][]wire.Leader
-	id     string // in the last generation, until it has left
+	sizes       topicSizes
+	id          string // in the last generation, until it has left
 }
 
 func runMember(ctx context.Context, cfg SourceConfig, host orderly.Host) error {
@@ -37,8 +37,9 @@ func runMember(ctx context.Context, cfg SourceConfig, host orderly.Host) error {
 		return err
 	}
 	// kafka-go would create a missing topic, or else assign nothing of any topic, without a word.
-	err := m.persist(ctx, "looking up the topics", func() (err error) {
-		m.topics, err = client.Leaders(ctx, cfg.Topics...)
+	err := m.persist(ctx, "looking up the topics", func() error {
+		leaders, err := client.Leaders(ctx, cfg.Topics...)
+		m.sizes.adopt(leaders)
 		return err
 	})
 	if err != nil || ctx.Err() != nil {
@@ -69,9 +70,10 @@ func (m *member) persist(ctx context.Context, what string, try func() error) err
 
 func (m *member) follow(ctx context.Context) error {
 	group, err := kafkago.NewConsumerGroup(kafkago.ConsumerGroupConfig{
-		ID: m.cfg.Group, Brokers: m.cfg.Brokers, Topics: m.cfg.Topics, Dialer: m.client.Dialer(),
+		ID: m.cfg.Group, Brokers: []string{theCoordinator}, Topics: m.cfg.Topics,
+		Dialer: &kafkago.Dialer{ClientID: cmp.Or(m.cfg.ClientID, wire.DefaultClientID), DialFunc: m.coordinator.dial},
 		// With Range as a second choice, a group can roll over from plain Readers or from another strategy.
-		GroupBalancers: []kafkago.GroupBalancer{m.balancer, kafkago.RangeGroupBalancer{}},
+		GroupBalancers: []kafkago.GroupBalancer{counted{m.balancer, &m.sizes}, counted{kafkago.RangeGroupBalancer{}, &m.sizes}},
 		SessionTimeout: m.cfg.SessionTimeout, RebalanceTimeout: m.cfg.RebalanceTimeout, Timeout: wire.Timeout,
 		// kafka-go's heartbeats stop just when a drain begins, and hide why they failed, so a generation sends its own.
 		HeartbeatInterval: longestTimeout,

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -44,13 +43,19 @@ type pipe struct {
 	requests int
 
 	// asking keeps a thousand partitions that start at once from opening a thousand connections.
-	asking sync.Mutex
+	asking chan struct{}
 }
 
 func (p *pipe) ask(ctx context.Context, req kmsg.Request, resp kmsg.Response) error {
-	p.asking.Lock()
-	defer p.asking.Unlock()
-	return p.sink.client.Do(ctx, p.address, req, resp, 0, nil)
+	ctx, cancel := context.WithTimeout(ctx, wire.Timeout)
+	defer cancel()
+	select {
+	case p.asking <- struct{}{}:
+		defer func() { <-p.asking }()
+		return p.sink.client.Do(ctx, p.address, req, resp, 0, nil)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // send queues the parcel, whose result channel then gets exactly one value.

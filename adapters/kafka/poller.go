@@ -71,17 +71,28 @@ func (p *poller) run() {
 func (p *poller) choose() (readAhead int, all bool) {
 	p.f.mu.Lock()
 	p.asked = p.asked[:0]
-	behind := 0
+	behind, queued := 0, 0
 	for _, part := range p.f.partitions {
-		if part.poller == p {
-			if p.asked = append(p.asked, part); part.behind {
-				behind++
-			}
+		if part.poller != p {
+			continue
+		}
+		if p.f.deposed(part) {
+			part.poller = nil
+			nudge(p.f.lookAgain)
+			continue
+		}
+		p.asked, queued = append(p.asked, part), queued+part.queued
+		if part.behind {
+			behind++
 		}
 	}
 	led := len(p.asked)
 	readAhead = min(max(brokerReadAhead/max(behind, 1), leastReadAhead), mostReadAhead)
-	p.asked = slices.DeleteFunc(p.asked, func(part *partition) bool { return part.queued > readAhead/2 })
+	enough := readAhead / 2
+	if queued > brokerReadAhead {
+		enough = 0 // a partition that has nothing is still fed, so that stuck ones cannot starve it
+	}
+	p.asked = slices.DeleteFunc(p.asked, func(part *partition) bool { return part.queued > enough })
 	p.f.mu.Unlock()
 	// Only the first partition with data is sure of a whole batch, so those that waited longest go first.
 	slices.SortStableFunc(p.asked, func(a, b *partition) int { return cmp.Compare(a.served, b.served) })

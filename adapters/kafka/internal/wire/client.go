@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -30,6 +31,8 @@ type Config struct {
 }
 
 const (
+	// DefaultClientID is the client id if none is given.
+	DefaultClientID = "evenkeel"
 	// Timeout bounds a connection attempt, and a request that the broker can answer at once.
 	Timeout = 10 * time.Second
 
@@ -46,28 +49,32 @@ type Client struct {
 	cfg       Config
 	formatter *kmsg.RequestFormatter
 	proven    atomic.Bool // a connection has been set up, so the credentials and certificates were right once
+	refusals  atomic.Int64
+	seed      maphash.Seed
 
 	life context.Context
 	end  context.CancelFunc
 
 	mu      sync.Mutex
 	idle    map[string][]*conn
-	brokers map[int32]string // from the last metadata
-	lastAny string           // the broker that answered Any last
+	brokers map[int32]string     // from the last metadata
+	failed  map[string]time.Time // when each broker last failed Any
+	turn    int
 }
 
 // New returns a client. It does no I/O.
 func New(cfg Config) *Client {
-	cfg.ClientID = cmp.Or(cfg.ClientID, "evenkeel")
+	cfg.ClientID = cmp.Or(cfg.ClientID, DefaultClientID)
 	if cfg.Dial == nil {
 		cfg.Dial = new(net.Dialer).DialContext
 	}
 	c := &Client{cfg: cfg, formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID(cfg.ClientID)), idle: map[string][]*conn{}}
+	c.seed, c.failed = maphash.MakeSeed(), map[string]time.Time{}
 	c.life, c.end = context.WithCancel(context.Background())
 	return c
 }
 
-// Close closes every connection, those of [Client.Dialer] too, and fails the requests that are under way.
+// Close closes every connection, those of [Client.Connect] too, and fails the requests that are under way.
 func (c *Client) Close() {
 	c.end()
 	c.mu.Lock()
@@ -78,11 +85,6 @@ func (c *Client) Close() {
 		}
 	}
 	clear(c.idle)
-}
-
-// Dialer returns a dialer for kafka-go's own use.
-func (c *Client) Dialer() *kafkago.Dialer {
-	return &kafkago.Dialer{ClientID: c.cfg.ClientID, Timeout: Timeout, DialFunc: c.dial, SASLMechanism: c.cfg.SASL}
 }
 
 // ownedConn closes with its client.
@@ -96,7 +98,7 @@ func (c ownedConn) Close() error {
 	return c.Conn.Close()
 }
 
-// dial does TLS itself, so that connect can reach the stream on top of it.
+// dial does TLS itself, so that Connect can reach the stream on top of it.
 func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if c.life.Err() != nil {
 		return nil, ErrClosed
@@ -124,30 +126,30 @@ func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, e
 	return secure, nil
 }
 
-func (c *Client) connect(ctx context.Context, address string) (*conn, error) {
+// Connect returns a new connection that is ready for requests. It is closed with the client at the latest.
+func (c *Client) Connect(ctx context.Context, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout) // kafka-go's SASL exchange has no timeout of its own
 	defer cancel()
-	var stream net.Conn
-	keep := func() bool { return true }
-	dialer := c.Dialer()
-	dialer.DialFunc = func(dialCtx context.Context, network, address string) (_ net.Conn, err error) {
-		if stream, err = c.dial(dialCtx, network, address); err == nil {
-			keep = context.AfterFunc(ctx, func() { _ = stream.Close() })
+	stream, err := c.dial(ctx, "tcp", address)
+	if err == nil {
+		keep := context.AfterFunc(ctx, func() { _ = stream.Close() })
+		dialer := kafkago.Dialer{
+			ClientID: c.cfg.ClientID, SASLMechanism: c.cfg.SASL,
+			DialFunc: func(context.Context, string, string) (net.Conn, error) { return stream, nil },
 		}
-		return stream, err
-	}
-	_, err := dialer.DialContext(ctx, "tcp", address)
-	if !keep() {
-		return nil, ctx.Err()
-	}
-	if err != nil {
-		if !c.proven.Load() && refusesUs(err) {
-			err = lastingError{err}
+		if _, err = dialer.DialContext(ctx, "tcp", address); !keep() {
+			return nil, fmt.Errorf("authenticating: %w", ctx.Err())
 		}
+	}
+	switch {
+	case err == nil:
+		c.proven.Store(true)
+		return stream, nil
+	case !c.proven.Load() && refusesUs(err) && c.refusals.Add(1) > 1:
+		return nil, lastingError{err}
+	default:
 		return nil, err
 	}
-	c.proven.Store(true)
-	return &conn{Conn: stream}, nil
 }
 
 func (c *Client) connection(ctx context.Context, address string) (*conn, error) {
@@ -157,7 +159,8 @@ func (c *Client) connection(ctx context.Context, address string) (*conn, error) 
 	if conn := c.take(address); conn != nil {
 		return conn, nil
 	}
-	return c.connect(ctx, address)
+	stream, err := c.Connect(ctx, address)
+	return &conn{Conn: stream}, err
 }
 
 // take returns an idle connection, or nil.

@@ -37,7 +37,7 @@ type lastingError struct{ error }
 func (e lastingError) Unwrap() error { return e.error }
 
 // Lasting reports whether err will not pass until someone changes a setting. Credentials and certificates count only
-// if they have never worked: kafka-go reports a connection cut during SASL as a wrong password.
+// if they have never worked and have failed twice: kafka-go reports a connection cut during SASL as a wrong password.
 func Lasting(err error) bool {
 	_, ok := errors.AsType[lastingError](err)
 	return ok || errors.Is(err, ErrClosed) || Is(err,

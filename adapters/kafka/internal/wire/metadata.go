@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/maphash"
 	"maps"
-	"math/rand/v2"
 	"net"
 	"slices"
 	"strconv"
@@ -17,32 +17,56 @@ import (
 	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
-// Any is [Client.Do] on whichever broker answers: the one that did last time, or else any that is known.
-func (c *Client) Any(ctx context.Context, req kmsg.Request, resp kmsg.Response) error {
-	c.mu.Lock()
-	preferred := c.lastAny
-	addresses := slices.AppendSeq(slices.Clone(c.cfg.Brokers), maps.Values(c.brokers))
-	c.lastAny = "" // if it hangs until ctx ends, the next call must start elsewhere
-	c.mu.Unlock()
-	slices.Sort(addresses)
-	addresses = slices.Compact(addresses)
-	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
-	if i := slices.Index(addresses, preferred); i > 0 {
-		addresses[0], addresses[i] = addresses[i], addresses[0]
-	}
-	var err error
-	for _, address := range addresses {
+// Any is [Client.Do] on whichever broker answers. Successive calls ask different brokers, because one that is cut off
+// from the cluster goes on answering from what it last knew.
+func (c *Client) Any(ctx context.Context, req kmsg.Request, resp kmsg.Response) (err error) {
+	for _, address := range c.candidates() {
 		if err = c.Do(ctx, address, req, resp, 0, nil); err == nil {
-			c.mu.Lock()
-			c.lastAny = address
-			c.mu.Unlock()
 			return nil
 		}
+		c.mu.Lock()
+		c.failed[address] = time.Now()
+		c.mu.Unlock()
 		if ctx.Err() != nil || Lasting(err) {
 			break
 		}
 	}
 	return err
+}
+
+const (
+	// informants is how many brokers take turns. More would only cost connections.
+	informants = 3
+	// shunFor is how long a broker that failed is asked last: each try of a frozen one costs a timeout.
+	shunFor = time.Minute
+)
+
+// candidates lists every broker, in the order in which to try them.
+func (c *Client) candidates() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.failed, func(_ string, at time.Time) bool { return time.Since(at) > shunFor })
+	// Each client has an order of its own, which spreads their load.
+	spread := func(a, b string) int { return cmp.Compare(maphash.String(c.seed, a), maphash.String(c.seed, b)) }
+	known := slices.SortedFunc(maps.Values(c.brokers), spread)
+	all := known
+	for _, seed := range slices.SortedFunc(slices.Values(c.cfg.Brokers), spread) {
+		if !slices.Contains(known, seed) {
+			all = append(all, seed)
+		}
+	}
+	healthy := 0
+	for _, address := range known {
+		if c.failed[address].IsZero() {
+			healthy++
+		}
+	}
+	slices.SortStableFunc(all, func(a, b string) int { return c.failed[a].Compare(c.failed[b]) })
+	if c.turn++; healthy > 0 {
+		first := c.turn % min(healthy, informants)
+		all[0], all[first] = all[first], all[0]
+	}
+	return all
 }
 
 // Leader is where a partition is served. Address is empty while it has no leader.
@@ -61,12 +85,12 @@ const missingTopicGrace = 3 * time.Second
 func (c *Client) Leaders(ctx context.Context, topics ...string) (map[string][]Leader, error) {
 	pause := retry.New(20*time.Millisecond, 500*time.Millisecond)
 	var missingSince time.Time
-	for {
+	for answers := 1; ; answers++ {
 		leaders, err := c.leaders(ctx, topics)
 		if !Is(err, kafkago.UnknownTopicOrPartition) {
 			return leaders, err
 		}
-		if missingSince = cmp.Or(missingSince, time.Now()); time.Since(missingSince) > missingTopicGrace {
+		if missingSince = cmp.Or(missingSince, time.Now()); answers >= informants && time.Since(missingSince) > missingTopicGrace {
 			return nil, lastingError{err}
 		}
 		if !pause.Wait(ctx) {
