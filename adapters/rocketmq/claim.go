@@ -93,8 +93,10 @@ func (c *claim) hold(ctx context.Context, conn *remoting.Conn) (served bool, err
 
 // awaitFirstMessage keeps a retry queue that has never been used from taking a share of the buffer.
 func (c *claim) awaitFirstMessage(ctx context.Context, conn *remoting.Conn) error {
+	// Asking for the last offset would need a right that a plain consumer's ACL may lack.
+	puller := remoting.Puller{Conn: conn, Group: c.member.group, Queue: c.queue}
 	for {
-		if end, err := conn.EndOffset(ctx, c.queue); err != nil || end > 0 {
+		if pulled, err := puller.Pull(ctx, 0, 1, 1); err != nil || pulled[0].End > 0 {
 			return err
 		}
 		if !retry.Sleep(ctx, refreshEvery) {

@@ -157,6 +157,11 @@ func (m *member) setRoute(topic string, route remoting.Route) {
 		routes[topic] = route
 		m.routes.Store(&routes)
 		notify(m.news)
+		for broker, placement := range route {
+			if placement.Master == "" || !placement.Readable {
+				m.log.Warn("rocketmq: a broker has no live master, or forbids reading; its queues wait", "topic", topic, "broker", broker)
+			}
+		}
 	}
 }
 

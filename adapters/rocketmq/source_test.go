@@ -308,6 +308,19 @@ func TestFaultsThatMayPassAreLogged(t *testing.T) {
 	})
 }
 
+func TestBrokerWithOnlyAReplicaIsReportedAndAwaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 1)
+		s.answer(fakeRoute, fakeBody(`{"brokerDatas":[{"brokerName":"a","brokerAddrs":{1:"replica:1"}}],"queueDatas":[{"brokerName":"a","perm":6}]}`))
+		r := s.consume(s.sourceConfig(), nil)
+		s.wantLogged("no live master")
+		s.heal()
+		time.Sleep(time.Minute)
+		r.wantHandled(0, 1)
+		r.stop()
+	})
+}
+
 func wantErrorText(t *testing.T, err error, text string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), text) {

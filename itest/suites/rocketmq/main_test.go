@@ -24,9 +24,8 @@ const (
 
 // Each cluster starts when the first test asks for it.
 var (
-	// plain has one broker with default settings, which nothing disturbs. Without its timer wheel a broker cannot
-	// delete topics.
-	plain = &lazyCluster{cfg: itest.RocketMQConfig{Settings: map[string]string{"timerWheelEnable": "true"}}}
+	// plain has one broker with default settings, which nothing disturbs.
+	plain = &lazyCluster{}
 	// hasty forgets locks and silent members too early for stock consumers.
 	hasty = &lazyCluster{cfg: harness.RocketMQConfig()}
 	// secure has two brokers behind TLS and ACL, which one test stops.

@@ -15,7 +15,6 @@ import (
 const (
 	codeQueryOffset    = 14
 	codeUpdateOffset   = 15
-	codeMaxOffset      = 30
 	codeHeartbeat      = 34
 	codeUnregister     = 35
 	codeMembers        = 38
@@ -161,13 +160,4 @@ func (c *Conn) SaveOffset(ctx context.Context, group string, q Queue, offset int
 	fields["commitOffset"] = strconv.FormatInt(offset, 10)
 	_, err := c.Do(ctx, Command{Code: codeUpdateOffset, Fields: fields})
 	return err
-}
-
-// EndOffset returns the offset that the queue's next message will get.
-func (c *Conn) EndOffset(ctx context.Context, q Queue) (int64, error) {
-	reply, err := c.Do(ctx, Command{Code: codeMaxOffset, Fields: Fields{"topic": q.Topic, "queueId": strconv.Itoa(q.QueueId)}})
-	if err != nil {
-		return 0, err
-	}
-	return reply.number("offset")
 }
