@@ -202,7 +202,7 @@ func TestJournalWaitsForASlowWriteAndDropsATornOne(t *testing.T) {
 	journal := must(oc.OpenJournal(path))
 	raw := must(os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0))
 	var got []uint64
-	for _, piece := range []string{"\nS 1 0 \"k\" 1", "2.", "\nS 1 0 \"k\" 3", "\nS 1 0 \"k\" 45."} {
+	for _, piece := range []string{"\nS 1 0 1", "2 \"k.", "\".", "\nS 1 0 3 \"k", "\nS 1 0 45 \"k\"."} {
 		must(raw.WriteString(piece))
 		if err := journal.Read(func(e oc.Event) { got = append(got, e.Seq) }); err != nil {
 			t.Fatal(err)
@@ -210,6 +210,25 @@ func TestJournalWaitsForASlowWriteAndDropsATornOne(t *testing.T) {
 	}
 	if err := errors.Join(raw.Close(), journal.Close()); err != nil || fmt.Sprint(got) != "[12 45]" {
 		t.Errorf("read %v, want [12 45]; error: %v", got, err)
+	}
+}
+
+func TestJournalReadEndsThoughWritersGoOn(t *testing.T) {
+	journal := must(oc.OpenJournal(filepath.Join(t.TempDir(), "journal")))
+	errs := []error{journal.Record(oc.Event{Step: oc.Began})}
+	for read := range 3 {
+		seen := 0
+		errs = append(errs, journal.Read(func(e oc.Event) {
+			if seen++; seen < 10 {
+				errs = append(errs, journal.Record(e))
+			}
+		}))
+		if seen != 1 {
+			t.Errorf("read %d saw %d events, want 1", read, seen)
+		}
+	}
+	if err := errors.Join(append(errs, journal.Close())...); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -50,15 +51,13 @@ func (c *Checker) Apply(e Event) {
 
 // eventFormat is written after a line break and ends in a full stop, so that a write that is cut short by the death of
 // its process is seen to be, and spoils no other event.
-const eventFormat = "%c %d %d %q %d."
+const eventFormat = "%c %d %d %d %q."
 
 // Journal is a file of events that several processes of one machine append to. Each event is a single unbuffered
 // write, so the file has them in their true order whatever the clocks say, and keeps them through a kill -9.
 type Journal struct {
 	file *os.File
-
-	reader  *bufio.Reader
-	partial string // the start of an event that is still being written
+	read int64 // how far Read has come
 }
 
 // OpenJournal opens the file, and creates it if need be.
@@ -67,42 +66,55 @@ func OpenJournal(path string) (*Journal, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ordercheck: %w", err)
 	}
-	return &Journal{file: file, reader: bufio.NewReaderSize(io.NewSectionReader(file, 0, 1<<62), 1<<16)}, nil
+	return &Journal{file: file}, nil
 }
 
 // Record appends the event, with the present as its Time. It may be called from many goroutines at once.
 func (j *Journal) Record(e Event) error {
-	_, err := fmt.Fprintf(j.file, "\n"+eventFormat, e.Step, time.Now().UnixNano(), e.Owner, e.Key, e.Seq)
+	_, err := fmt.Fprintf(j.file, "\n"+eventFormat, e.Step, time.Now().UnixNano(), e.Owner, e.Seq, e.Key)
 	return err
 }
 
-// Read calls visit, such as [Checker.Apply], for each event that any process has recorded since the last Read.
-// Calls of Read must not overlap.
+// Read calls visit, such as [Checker.Apply], for each event that any process has recorded since the last Read. It
+// leaves what is recorded meanwhile to the next call, so busy writers cannot keep it from returning. Calls of Read must
+// not overlap.
 func (j *Journal) Read(visit func(Event)) error {
-	for {
-		text, err := j.reader.ReadString('\n')
-		if err != nil && !errors.Is(err, io.EOF) {
-			return fmt.Errorf("ordercheck: %w", err)
-		}
-		line := strings.TrimSuffix(j.partial+text, "\n")
-		j.partial = ""
-		if e, whole := parseEvent(line); whole {
+	info, err := j.file.Stat()
+	if err != nil {
+		return fmt.Errorf("ordercheck: %w", err)
+	}
+	lines := bufio.NewReader(io.NewSectionReader(j.file, j.read, info.Size()-j.read))
+	for err == nil {
+		var line string
+		line, err = lines.ReadString('\n')
+		e, whole := parseEvent(strings.TrimSuffix(line, "\n"))
+		if whole {
 			visit(e)
-		} else if err != nil {
-			j.partial = line
 		}
-		if err != nil {
-			return nil
+		// The last line may still be being written.
+		if whole || err == nil {
+			j.read += int64(len(line))
 		}
 	}
+	if !errors.Is(err, io.EOF) {
+		return fmt.Errorf("ordercheck: %w", err)
+	}
+	return nil
 }
 
 // Close closes the file.
 func (j *Journal) Close() error { return j.file.Close() }
 
+// parseEvent reads eventFormat. Sscanf would cost more than all the rest of a test.
 func parseEvent(line string) (e Event, whole bool) {
-	var nanos int64
-	_, err := fmt.Sscanf(line, eventFormat, &e.Step, &nanos, &e.Owner, &e.Key, &e.Seq)
-	e.Time = time.Unix(0, nanos)
-	return e, err == nil
+	line, whole = strings.CutSuffix(line, ".")
+	fields := strings.SplitN(line, " ", 5)
+	if !whole || len(fields) != 5 || len(fields[0]) != 1 {
+		return e, false
+	}
+	nanos, timeErr := strconv.ParseInt(fields[1], 10, 64)
+	owner, ownerErr := strconv.Atoi(fields[2])
+	seq, seqErr := strconv.ParseUint(fields[3], 10, 64)
+	key, keyErr := strconv.Unquote(fields[4])
+	return Event{Step(fields[0][0]), owner, key, seq, time.Unix(0, nanos)}, errors.Join(timeErr, ownerErr, seqErr, keyErr) == nil
 }
