@@ -95,6 +95,7 @@ func TestEveryKindOfFailureIsRetriedInPlace(t *testing.T) {
 				src := newFakeSource(1)
 				src.put(0, "a", "a", "b")
 				var calls trace
+				src.tune = func(l *orderly.Lease) { l.Failed = func(_ int, offset int64) { calls.add(fmt.Sprint("failed:", offset)) } }
 				var log logBook
 				start(t, src, orderly.ConsumerConfig{Workers: 1, Logger: log.logger()}, func(_ context.Context, m orderly.Message) error {
 					calls.add(fmt.Sprintf("%s%s#%d", m.Key, m.Value, m.Attempt))
@@ -104,7 +105,7 @@ func TestEveryKindOfFailureIsRetriedInPlace(t *testing.T) {
 					return nil
 				})
 				pass(time.Second)
-				equal(t, "calls", calls.String(), "a0#1 b2#1 a0#2 a0#3 a1#1")
+				equal(t, "calls", calls.String(), "a0#1 failed:0 b2#1 a0#2 failed:0 a0#3 a1#1")
 				contains(t, log.String(), "handler failed", "message.key=a", "message.queue=t/0")
 			})
 		})

@@ -28,7 +28,7 @@ type Host struct {
 
 	// Serve handles the lease's messages until it is revoked or lost, or Consume stops. Unless the lease was lost, it
 	// then drains and saves, which takes at most DrainTimeout plus [SaveTimeout]. Once it has returned, no handler
-	// starts for the lease and none of its functions is called. Several leases may be served at once.
+	// starts for the lease and it is neither fetched from nor saved. Several leases may be served at once.
 	Serve func(Lease)
 	// Stop ends the context that Run was given. A Source calls it when it is closed while it runs.
 	Stop func()
@@ -69,6 +69,8 @@ type Lease struct {
 	MaxHold time.Duration
 	// Observe, if set, is told how long each call of the handler took. It is called from many goroutines at once.
 	Observe func(time.Duration)
+	// Failed, if set, is told in the same way of each failed attempt, a dead letter's too.
+	Failed func(queue int, offset int64)
 }
 
 // Queue identifies a partition, queue or shard. Broker is as in [Origin].

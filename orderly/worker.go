@@ -45,7 +45,7 @@ func (c *consumer) worker() {
 			return
 		}
 		// The handler called runtime.Goexit, as t.Fatal does. Its key must not be stuck for good.
-		c.logFailure(inHandler, errGoexit)
+		c.reportFailure(inHandler, errGoexit)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.settle(inHandler, errGoexit)
@@ -74,7 +74,7 @@ func (c *consumer) worker() {
 		err := c.attempt(it)
 		inHandler = nil
 		if err != nil {
-			c.logFailure(it, err)
+			c.reportFailure(it, err)
 		}
 		c.mu.Lock()
 		c.settle(it, err)
@@ -146,7 +146,10 @@ func (c *consumer) attempt(it *item) (err error) {
 	return err
 }
 
-func (c *consumer) logFailure(it *item, err error) {
+func (c *consumer) reportFailure(it *item, err error) {
+	if failed := it.feed.lease.Failed; failed != nil {
+		failed(it.feed.index, it.msg.Origin.Offset)
+	}
 	if !c.logLimit.Allow() {
 		return
 	}
