@@ -37,6 +37,7 @@ type limitGuard struct {
 	limit int64 // negative for none
 	known bool  // limit is more than the broker's default, taken on trust
 	warn  rate.Sometimes
+	most  int64 // the most returns of any message that the last subscription gave back
 }
 
 func newLimitGuard(cfg WorkQueueConfig, log *slog.Logger) *limitGuard {
@@ -75,12 +76,19 @@ func (g *limitGuard) watch(d *amqp.Delivery) {
 	}
 }
 
-// check looks at what a subscription gave back when it ended, for the given reason.
-func (g *limitGuard) check(ctx context.Context, conn *link.Conn, f *feed.Feed, reason error) error {
-	var most int64
-	f.Unsettled(func(d *amqp.Delivery) { most = max(most, returns(d)+1) })
+// note looks at what a subscription gave back when it ended, for the given reason.
+func (g *limitGuard) note(f *feed.Feed, reason error) {
+	g.most = 0
+	f.Unsettled(func(d *amqp.Delivery) { g.most = max(g.most, returns(d)+1) })
 	// A first return at a stop or a lost connection is routine, and may be on a classic queue.
-	if most == 0 || most == 1 && !errors.Is(reason, feed.ErrAckTimeout) {
+	if g.most == 1 && !errors.Is(reason, feed.ErrAckTimeout) {
+		g.most = 0
+	}
+}
+
+// check returns a final error if another subscription would be a risk.
+func (g *limitGuard) check(ctx context.Context, conn *link.Conn) error {
+	if g.most == 0 {
 		return nil
 	}
 	if !g.known && !conn.IsClosed() {
@@ -88,11 +96,11 @@ func (g *limitGuard) check(ctx context.Context, conn *link.Conn, f *feed.Feed, r
 		defer cancel()
 		g.ask(ctx, conn)
 	}
-	if !g.near(most) {
+	if !g.near(g.most) {
 		return nil
 	}
-	return fmt.Errorf("%w: queue %q has had it back %d times, and its delivery limit is %d; mend the handler, set ConsumerConfig.MaxAttempts, or raise the limit",
-		ErrDeliveryLimit, g.queue, most, g.limit)
+	return link.Final(fmt.Errorf("%w: queue %q has had it back %d times, and its delivery limit is %d; mend the handler, set ConsumerConfig.MaxAttempts, or raise the limit",
+		ErrDeliveryLimit, g.queue, g.most, g.limit))
 }
 
 // ask learns the queue's x-delivery-limit. Each refusal to declare the queue again gives away one of its arguments.

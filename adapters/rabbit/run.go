@@ -71,6 +71,7 @@ func (r *runner) close() {
 }
 
 // persist repeats attempt, with back-off, until ctx ends or the error is final. What fails is logged as event.
+// After ctx has ended, only a fault that may have cost acks is returned.
 func persist(ctx context.Context, log *slog.Logger, event string, attempt func() error) error {
 	pause := retry.Default()
 	for ctx.Err() == nil {
@@ -79,10 +80,9 @@ func persist(ctx context.Context, log *slog.Logger, event string, attempt func()
 		switch {
 		case link.IsFinal(err):
 			return err
+		case errors.Is(err, feed.ErrUnconfirmed):
+			return err
 		case ctx.Err() != nil:
-			if err != nil && !errors.Is(err, context.Cause(ctx)) {
-				log.Warn("rabbit: a fault while stopping", "error", err)
-			}
 			return nil
 		case errors.Is(err, feed.ErrAckTimeout) || time.Since(began) > retry.DefaultMax:
 			pause.Reset()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -42,6 +43,8 @@ type session struct {
 	claims  map[allocate.Queue]*claim // the latest of each shard, ended ones too
 	running sync.WaitGroup
 	fail    context.CancelCauseFunc
+	stop    context.Context
+	unclean atomic.Pointer[error] // what spoiled the stop
 }
 
 // claim is the wish to consume one shard.
@@ -53,7 +56,8 @@ type claim struct {
 
 // join takes part in the group until ctx ends or a connection does.
 func (s *Source) join(ctx context.Context, host orderly.Host) error {
-	conn, err := s.dialer.Dial(ctx, "evenkeel source "+s.cfg.MemberID)
+	// The broker gives up after two to three silent periods, and only then can a standby take over.
+	conn, err := s.dialer.DialWatched(ctx, "evenkeel source "+s.cfg.MemberID, max(s.cfg.HeartbeatTimeout/3, time.Second))
 	if err != nil {
 		return err
 	}
@@ -63,7 +67,7 @@ func (s *Source) join(ctx context.Context, host orderly.Host) error {
 		return err
 	}
 	m := &session{
-		Source: s, host: host, conn: conn, layout: declared,
+		Source: s, host: host, conn: conn, layout: declared, stop: ctx,
 		claims: map[allocate.Queue]*claim{}, peerLog: rate.Sometimes{Interval: time.Minute},
 		self: roster.Beat{
 			ID: s.cfg.MemberID, Session: rand.Text(), Timeout: s.cfg.HeartbeatTimeout.Milliseconds(),
@@ -92,6 +96,9 @@ func (s *Source) join(ctx context.Context, host orderly.Host) error {
 		}
 	}()
 	m.running.Wait()
+	if unclean := m.unclean.Load(); unclean != nil {
+		return *unclean
+	}
 	return context.Cause(live)
 }
 
@@ -221,8 +228,14 @@ func (m *session) rebalance(ctx context.Context) {
 			if previous != nil {
 				<-previous.done
 			}
-			if err := m.consume(c, q); err != nil {
+			switch err := m.consume(c, q); {
+			case err == nil:
+			case !errors.Is(err, feed.ErrUnconfirmed):
 				m.fail(err)
+			case m.stop.Err() != nil:
+				m.unclean.Store(&err)
+			default:
+				m.host.Logger.Warn("rabbit: the handover was not clean", "error", err)
 			}
 		})
 	}
@@ -242,7 +255,7 @@ func (m *session) consume(c *claim, q allocate.Queue) error {
 		} else if err == nil {
 			err = f.Serve(c.ctx, m.host)
 		}
-		if err != nil && m.conn.IsClosed() {
+		if err != nil && m.conn.IsClosed() && !errors.Is(err, feed.ErrUnconfirmed) {
 			<-c.ctx.Done() // the session ends too, and reports it once for all shards
 			return nil
 		}

@@ -66,10 +66,6 @@ type Source struct {
 func NewSource(cfg SourceConfig) (*Source, error) {
 	plan, err := newBlueprint("SourceConfig", cfg.Group, cfg.Topics, cfg.Topology)
 	err = errors.Join(err, cfg.fillTimes(), cfg.fillMember())
-	if cfg.Client.Heartbeat == 0 {
-		// The broker gives up after two to three silent periods, and only then can a standby take over.
-		cfg.Client.Heartbeat = max(cfg.HeartbeatTimeout/3, time.Second)
-	}
 	dialer, dialerErr := link.NewDialer("SourceConfig", cfg.Brokers, cfg.Client)
 	if err := errors.Join(dialerErr, err); err != nil {
 		return nil, err

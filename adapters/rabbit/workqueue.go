@@ -1,6 +1,7 @@
 package rabbit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -140,6 +141,10 @@ func (s *shift) subscribe(ctx context.Context) error {
 	if err := s.connect(ctx); err != nil {
 		return err
 	}
+	// The limit could not be looked up while the connection was down.
+	if err := s.guard.check(ctx, s.conn); err != nil {
+		return err
+	}
 	spec, err := s.spec()
 	if err != nil {
 		return link.Final(err)
@@ -164,10 +169,8 @@ func (s *shift) subscribe(ctx context.Context) error {
 	s.opened(f)
 	s.host.Logger.Info("rabbit: subscribed", "broker", s.conn.Address)
 	err = f.Serve(ctx, s.host)
-	if limitErr := s.guard.check(ctx, s.conn, f, err); limitErr != nil {
-		return link.Final(limitErr)
-	}
-	return err
+	s.guard.note(f, err)
+	return cmp.Or(s.guard.check(ctx, s.conn), err)
 }
 
 // spec starts each subscription from a small window: the last one may have ended because it held too much.

@@ -63,6 +63,8 @@ const (
 	// trust is how many deliveries may be buffered for each message that has been timed.
 	trust = 16
 
+	maxRetrying = 64
+
 	// After a shrink, growth waits. The wait doubles while shrinks keep coming, as they do for a handler that stalls
 	// now and then.
 	shortestCalm, longestCalm = 250 * time.Millisecond, 8 * time.Second
@@ -70,8 +72,9 @@ const (
 
 // Controller sizes one consumer's window. It is not safe for concurrent use.
 type Controller struct {
-	cfg    Config
-	buffer int // the window less one delivery per worker
+	cfg      Config
+	buffer   int // deliveries beyond one per worker
+	retrying int
 
 	recent tally   // fades
 	timed  float64 // all messages ever finished
@@ -136,7 +139,18 @@ func negative[T int | time.Duration](field string, value T) error {
 }
 
 // Window returns the window to use now, which is from 1 to Config.Max.
-func (c *Controller) Window() int { return max(c.cfg.Workers+c.buffer, 1) }
+func (c *Controller) Window() int {
+	spare := c.buffer
+	// A buffer has room for a few retries, and is not resized for each.
+	if c.retrying > c.buffer/shrinkAt {
+		spare += min(c.retrying, c.cfg.Max-c.cfg.Workers-c.buffer)
+	}
+	return max(c.cfg.Workers+spare, 1)
+}
+
+// SetRetrying says how many deliveries wait for another attempt. They use no worker, so the window makes room for up
+// to 64 of them. More than that is an outage, which more deliveries would not help.
+func (c *Controller) SetRetrying(deliveries int) { c.retrying = min(max(deliveries, 0), maxRetrying) }
 
 // Update takes a sample into account and returns the window.
 func (c *Controller) Update(s Sample) int {

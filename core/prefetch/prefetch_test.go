@@ -160,6 +160,23 @@ func TestQuickFailuresDoNotOpenTheWindow(t *testing.T) {
 	}
 }
 
+func TestRetriesGetRoom(t *testing.T) {
+	c := newConsumer(t, prefetch.Config{Max: 100}, ms)
+	want := func(retrying, window int) {
+		t.Helper()
+		if c.SetRetrying(retrying); c.Window() != window {
+			t.Errorf("with %d retrying the window is %d, want %d", retrying, c.Window(), window)
+		}
+	}
+	want(1, 2)
+	want(1000, 65)
+	want(-1, 1)
+	c.run(time.Second, constant(300*time.Microsecond))
+	want(0, 75)
+	want(5, 75)
+	want(60, 100)
+}
+
 func TestOneSlowRoundTripIsIgnored(t *testing.T) {
 	c := newConsumer(t, prefetch.Config{}, ms)
 	c.run(time.Second, constant(ms))

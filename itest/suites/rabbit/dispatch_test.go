@@ -150,7 +150,12 @@ func TestResizeUnderLoad(t *testing.T) {
 		w.takes.Store(-1)
 		q.fill(200)
 		awaitOutstanding(20)
-		w.takes.Store(int64(2 * time.Second))
+		// What counts as slow depends on the round trip, which a busy machine makes long.
+		began := time.Now()
+		eventually(t, "the window has shrunk", func() bool {
+			w.takes.Store(int64(max(time.Second, time.Since(began)/8)))
+			return w.queueState().Window == 2
+		})
 		awaitOutstanding(2)
 		w.finish(q)
 	})
@@ -183,8 +188,24 @@ func TestAWindowThatNeverFillsStillShrinks(t *testing.T) {
 			return false
 		})
 		w.takes.Store(int64(time.Second))
-		q.fill(5)
+		q.fill(8)
 		eventually(t, "the window is small", func() bool { return w.queueState().Window < 20 })
 		w.finish(q)
+	})
+}
+
+func TestFailingMessagesDoNotIdleTheWorker(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		q := newQueue(t, kind, nil)
+		q.fill(8)
+		var handled atomic.Int64
+		startWork(t, rabbit.WorkQueueConfig{Queue: q.name}, orderly.ConsumerConfig{}, func(_ context.Context, d amqp.Delivery) error {
+			if string(d.Body) <= "3" {
+				return errHandler
+			}
+			handled.Add(1)
+			return nil
+		})
+		eventually(t, "the others are handled", func() bool { return handled.Load() == 5 })
 	})
 }

@@ -264,3 +264,39 @@ func TestADeclaredWorkQueueOutlastsCrashes(t *testing.T) {
 	}
 	q.awaitReady(3)
 }
+
+func TestAStopThatMayHaveLostAcksSaysSo(t *testing.T) {
+	t.Parallel()
+	q, s := newQueue(t, rabbit.Classic, nil), newStream(t, rabbit.Topology{Shards: 1, QueueType: rabbit.Classic})
+	q.fill(1)
+	check(t, send(t, rabbit.SinkConfig{}, s.messages(1, 1)...))
+	network, client := faulty(t)
+	last := newGate(t)
+	consumers := []*consumer{
+		startWork(t, rabbit.WorkQueueConfig{Queue: q.name, Client: client}, defaults, func(context.Context, amqp.Delivery) error { last.pass(); return nil }),
+		s.join(rabbit.SourceConfig{Client: client}, defaults, func(context.Context, orderly.Message) error { last.pass(); return nil }),
+	}
+	for _, c := range consumers {
+		eventually(t, "a handler runs", func() bool { return c.queueState().InFlight == 1 })
+		c.cancel()
+	}
+	network.Blackhole()
+	last.open()
+	for _, c := range consumers {
+		wantError(t, c.wait(), "may be handled again")
+	}
+}
+
+func TestLostConnectionsDoNotUseUpAUsersDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, rabbit.Quorum, amqp.Table{"x-delivery-limit": 3})
+	q.fill(1)
+	network, client := faulty(t)
+	c := startWork(t, rabbit.WorkQueueConfig{Queue: q.name, Client: client, Prefetch: rabbit.Fair}, defaults, func(ctx context.Context, _ amqp.Delivery) error {
+		network.Cut()
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	wantError(t, c.wait(), "delivery limit is 3;")
+	q.awaitReady(1)
+}

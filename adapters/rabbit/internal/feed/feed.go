@@ -38,6 +38,9 @@ type Spec struct {
 // ErrAckTimeout says that a feed ended itself, because the broker would soon have closed the channel.
 var ErrAckTimeout = errors.New("a delivery was close to the ack timeout")
 
+// ErrUnconfirmed says that the end of a feed's context was not the clean end that it should have been.
+var ErrUnconfirmed = errors.New("the last acks may not have arrived, so some messages may be handled again")
+
 var errCancelled = errors.New("the broker cancelled the consumer")
 
 // Feed is one subscription.
@@ -54,19 +57,18 @@ type Feed struct {
 	window                 atomic.Int64
 	busy                   atomic.Int64 // handler time since the last sample
 
-	mu          sync.Mutex
-	ledger      ledger
-	progress    orderly.Progress
-	consumer    *consumer // the current one
-	lastArrival time.Time
-	gathering   bool // tend will settle soon anyway, and wants a note only for a whole batch
+	mu                    sync.Mutex
+	ledger                ledger
+	progress              orderly.Progress
+	consumer              *consumer // the current one
+	lastArrival, lastSave time.Time
+	gathering             bool // tend will settle soon anyway, and wants a note only for a whole batch
 
 	batch []*amqp.Delivery // fetch's own
 
 	// The rest is tend's own.
 	consumers   int
 	settlements []settlement
-	lastAck     time.Time
 	tuning      tuning
 }
 
@@ -172,16 +174,19 @@ func (f *Feed) Serve(ctx context.Context, host orderly.Host) error {
 	}
 	host.Serve(lease)
 	close(served)
+	atRisk := ctx.Err() != nil && f.savedLately() && !f.isLost()
 
 	var err error
 	select {
 	case err = <-tended:
 	case <-time.After(releaseTimeout):
 		f.conn.Abort()
-		err = errors.New("the broker did not confirm the last acks, so some messages may be handled again")
+		err = errors.New("the broker did not answer the closing of the channel")
 	}
 	if err == nil && ctx.Err() == nil {
 		err = context.Cause(revoked)
+	} else if err != nil && atRisk {
+		err = fmt.Errorf("%w: %w", ErrUnconfirmed, err)
 	}
 	if err != nil {
 		return fmt.Errorf("queue %q: %w", f.spec.Name, err)
@@ -217,6 +222,7 @@ func (f *Feed) fetch(ctx context.Context, _ int, messages []orderly.Message) (or
 func (f *Feed) save(_ context.Context, changed []orderly.Checkpoint) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.lastSave = time.Now()
 	for _, c := range changed {
 		f.progress.Next = c.Progress.Next
 		f.progress.Done = append(f.progress.Done[:0], c.Progress.Done...)
@@ -243,6 +249,15 @@ func (f *Feed) Decide(tag uint64, verdict Verdict) {
 	defer f.mu.Unlock()
 	if i, ok := f.ledger.index(tag); ok {
 		f.ledger.entries[i].verdict = verdict
+	}
+}
+
+// failed notes that a delivery waits for a retry, and so takes up a place in the window but no worker.
+func (f *Feed) Failed(tag uint64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ledger.fail(tag) {
+		note(f.saved)
 	}
 }
 

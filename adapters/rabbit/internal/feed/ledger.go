@@ -25,6 +25,7 @@ type entry struct {
 	delivery *amqp.Delivery
 	arrived  time.Time
 	verdict  Verdict
+	failed   bool
 }
 
 // settlement is one ack or reject to send.
@@ -40,6 +41,7 @@ type ledger struct {
 	// fetched is the last tag that was handed out. Tags are handed out without gaps, so that an ack of many can never
 	// cover a delivery that has not been seen.
 	fetched uint64
+	failing int // the entries that have failed
 }
 
 func (l *ledger) index(tag uint64) (int, bool) {
@@ -62,6 +64,17 @@ func (l *ledger) take(out []*amqp.Delivery) []*amqp.Delivery {
 		l.fetched++
 	}
 	return out
+}
+
+// fail reports whether this is the delivery's first failure.
+func (l *ledger) fail(tag uint64) bool {
+	i, ok := l.index(tag)
+	if !ok || l.entries[i].failed {
+		return false
+	}
+	l.entries[i].failed = true
+	l.failing++
+	return true
 }
 
 // finished counts the entries that the progress covers from the first on, and beyond a gap.
@@ -95,6 +108,9 @@ func (l *ledger) settle(p orderly.Progress, out []settlement, visit func(*amqp.D
 			continue
 		}
 		visit(e.delivery)
+		if e.failed {
+			l.failing--
+		}
 		// An ack of many covers every lower tag, so it is safe only while nothing lower is kept.
 		leading := kept == 0 && e.verdict == Ack
 		if leading && joinable {

@@ -64,8 +64,8 @@ func (f *Feed) probe() error {
 	return err
 }
 
-// tune tells the controller what has happened and applies its window. It reports whether a shrink is still due, which
-// must not wait for the next message: that may be the first of a burst.
+// tune tells the controller what has happened and applies its window. It reports whether a change is still due that
+// must not wait for the next ack: a shrink has to come before the next burst, and a full window may hold only retries.
 func (f *Feed) tune(ctx context.Context) (pending bool, err error) {
 	t, have := &f.tuning, f.consumer.window
 	if t.sample.Finished > 0 {
@@ -79,11 +79,15 @@ func (f *Feed) tune(ctx context.Context) (pending bool, err error) {
 		f.spec.Controller.Update(t.sample)
 		t.sample, t.sampled = prefetch.Sample{}, now
 	}
+	f.mu.Lock()
+	f.spec.Controller.SetRetrying(f.ledger.failing)
+	f.mu.Unlock()
 	want := f.spec.Controller.Window()
 	if want != have && time.Now().After(t.nextTry) && f.worthResizing(want) {
 		err = f.resize(ctx, want)
 	}
-	return want < f.consumer.window, err
+	have = f.consumer.window
+	return want < have || want > have && f.held() == have, err
 }
 
 // worthResizing is false for a window that is wrong but harmless: one that neither holds deliveries back nor hoards

@@ -113,7 +113,6 @@ func (f *Feed) settle(due bool) (began bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		f.lastAck = now
 	}
 	return began, nil
 }
@@ -121,14 +120,9 @@ func (f *Feed) settle(due bool) (began bool, err error) {
 // release sends the last acks and closes the channel. It returns why the subscription was lost, if it was.
 func (f *Feed) release() error {
 	defer f.pumps.Wait()
-	var lost bool
-	select {
-	case <-f.lost:
-		lost = true
-	default:
-	}
+	lost := f.isLost()
 	_, err := f.settle(true)
-	if err == nil && !lost && time.Since(f.lastAck) < ackRisk {
+	if err == nil && !lost && f.savedLately() {
 		err = f.flushAcks()
 	}
 	switch {
@@ -141,6 +135,21 @@ func (f *Feed) release() error {
 		err = closeErr
 	}
 	return err
+}
+
+func (f *Feed) isLost() bool {
+	select {
+	case <-f.lost:
+		return true
+	default:
+		return false
+	}
+}
+
+func (f *Feed) savedLately() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return time.Since(f.lastSave) < ackRisk
 }
 
 // flushAcks waits for requests that a quorum queue answers only after it has applied the acks before them. A pause

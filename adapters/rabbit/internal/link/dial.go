@@ -3,6 +3,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -18,8 +19,12 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// dialTimeout bounds the connecting to one broker, handshakes included, unless its URL sets connection_timeout.
-const dialTimeout = 15 * time.Second
+const (
+	// dialTimeout bounds the connecting to one broker, handshakes included, unless its URL sets connection_timeout.
+	dialTimeout = 15 * time.Second
+	// A broker hangs up on a wrong password after 3 s, and on a handshake that is too slow after 10 s.
+	handshakeLimit = 8 * time.Second
+)
 
 // Dialer connects to one of several brokers.
 type Dialer struct {
@@ -98,16 +103,21 @@ func parseBroker(raw string, secure bool) (broker, error) {
 // Dial tries each broker once, and shows the connection to operators under the given name. The error is [Final] if
 // every broker refuses settings that have never worked.
 func (d *Dialer) Dial(ctx context.Context, name string) (*Conn, error) {
+	return d.DialWatched(ctx, name, 0)
+}
+
+// DialWatched is Dial with another default for the AMQP heartbeat.
+func (d *Dialer) DialWatched(ctx context.Context, name string, heartbeat time.Duration) (*Conn, error) {
 	var errs []error
 	final := !d.connected.Load()
 	first := int(d.preferred.Load())
 	for i := range d.brokers {
 		index := (first + i) % len(d.brokers)
 		b := d.brokers[index]
-		conn, err := d.dial(ctx, b, name)
-		if final && (errors.Is(err, amqp.ErrCredentials) || errors.Is(err, amqp.ErrVhost)) {
-			// The client also gives these errors for a connection that merely broke during the handshake.
-			conn, err = d.dial(ctx, b, name)
+		conn, err := d.dial(ctx, b, name, heartbeat)
+		if final && errors.Is(err, amqp.ErrCredentials) {
+			// The broker refuses a password by hanging up, so once may be a connection that merely broke.
+			conn, err = d.dial(ctx, b, name, heartbeat)
 		}
 		if err == nil {
 			d.preferred.Store(int64(index))
@@ -133,12 +143,13 @@ func refusesSettings(err error) bool {
 	return code == amqp.AccessRefused || code == amqp.NotAllowed || errors.As(err, &certificate) || errors.As(err, &notTLS)
 }
 
-func (d *Dialer) dial(ctx context.Context, b broker, name string) (*Conn, error) {
+func (d *Dialer) dial(ctx context.Context, b broker, name string, heartbeat time.Duration) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
 
 	// The client writes to the TLS configuration and to the properties.
 	config := d.config
+	config.Heartbeat = cmp.Or(config.Heartbeat, heartbeat)
 	config.TLSClientConfig = config.TLSClientConfig.Clone()
 	config.Properties = amqp.NewConnectionProperties()
 	config.Properties.SetClientConnectionName(name)
@@ -155,9 +166,14 @@ func (d *Dialer) dial(ctx context.Context, b broker, name string) (*Conn, error)
 		keep = context.AfterFunc(ctx, func() { _ = sock.Close() })
 		return sock, nil
 	}
+	began := time.Now()
 	conn, err := amqp.DialConfig(b.url, config)
-	if !keep() {
+	switch {
+	case !keep():
 		err = fmt.Errorf("no answer to the handshake: %w", ctx.Err())
+	case errors.Is(err, amqp.ErrVhost), errors.Is(err, amqp.ErrCredentials) && time.Since(began) > handshakeLimit:
+		// These are the client's guesses at why the broker hung up. A vhost is refused with a reply of its own.
+		err = errors.New("the connection ended during the handshake")
 	}
 	if err != nil {
 		if sock != nil {
