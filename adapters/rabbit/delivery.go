@@ -72,9 +72,15 @@ func (s *deliverySource) handleMessage(ctx context.Context, msg orderly.Message)
 	}
 	r := &receipt{}
 	d.Acknowledger = r
+	failed := true // until the handler has returned: it may panic
+	defer func() {
+		if failed {
+			f.Failed(tag)
+		}
+	}()
 	err := s.handle(ctx, d)
 	verdict, given := r.close()
-	if !given {
+	if failed = err != nil && !given; !given {
 		return err
 	}
 	if verdict != feed.Ack {

@@ -252,7 +252,7 @@ func (f *Feed) Decide(tag uint64, verdict Verdict) {
 	}
 }
 
-// failed notes that a delivery waits for a retry, and so takes up a place in the window but no worker.
+// Failed notes that a delivery waits for a retry, and so takes up a place in the window but no worker.
 func (f *Feed) Failed(tag uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
