@@ -116,13 +116,11 @@ func TestCloseStopsASourceThatCannotConnect(t *testing.T) {
 		done := make(chan error, 1)
 		go func() { done <- consume() }()
 		time.Sleep(time.Hour)
-		wantError(t, consume(), "running already")
+		wantError(t, consume(), "in use")
 		if err := errors.Join(source.Close(), <-done, source.Close()); err != nil {
 			t.Fatal(err)
 		}
-		if err := consume(); !errors.Is(err, rabbit.ErrClosed) {
-			t.Fatalf("after Close: %v", err)
-		}
+		wantError(t, consume(), "closed")
 	})
 }
 

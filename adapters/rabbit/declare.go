@@ -62,10 +62,7 @@ func (c DeclareConfig) apply(ctx context.Context, change func(blueprint, *link.C
 		defer conn.Close()
 		err = change(plan, conn)
 	}
-	if err != nil {
-		return fmt.Errorf("rabbit: %w", err)
-	}
-	return nil
+	return named(err)
 }
 
 func (b blueprint) deleteShards(ctx context.Context, conn *link.Conn, topic string) error {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -18,56 +17,12 @@ import (
 // defaultAckTimeout is the broker's default for consumer_timeout.
 const defaultAckTimeout = 30 * time.Minute
 
-// ErrClosed is returned by a source or a sink that is used after Close.
-var ErrClosed = errors.New("rabbit: closed")
-
-// runner lets a source run once at a time, and lets Close stop it.
-type runner struct {
-	mu     sync.Mutex
-	closed bool
-	stop   func() // ends the current run and waits for it; nil if there is none
-}
-
-func (r *runner) run(ctx context.Context, body func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	done := make(chan struct{})
-	defer close(done)
-	if err := r.begin(func() { cancel(); <-done }); err != nil {
-		return err
-	}
-	defer func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.stop = nil
-	}()
-	if err := body(ctx); err != nil {
+// named marks an error as this package's.
+func named(err error) error {
+	if err != nil {
 		return fmt.Errorf("rabbit: %w", err)
 	}
 	return nil
-}
-
-func (r *runner) begin(stop func()) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch {
-	case r.closed:
-		return ErrClosed
-	case r.stop != nil:
-		return errors.New("rabbit: the source is running already; make one for each consumer")
-	}
-	r.stop = stop
-	return nil
-}
-
-func (r *runner) close() {
-	r.mu.Lock()
-	r.closed = true
-	stop := r.stop
-	r.mu.Unlock()
-	if stop != nil {
-		stop()
-	}
 }
 
 // persist repeats attempt, with back-off, until ctx ends or the error is final. What fails is logged as event.

@@ -28,6 +28,9 @@ const (
 // ErrNoGroup says that a message would have reached no queue, because no group of its topic is declared.
 var ErrNoGroup = errors.New("no group is declared for the topic; call rabbit.Declare or start a Source first")
 
+// ErrClosed is returned by a sink that is used after Close.
+var ErrClosed = errors.New("rabbit: the sink is closed")
+
 // SinkConfig configures a [Sink]. Only Brokers is required.
 type SinkConfig struct {
 	// Brokers and Client are as in [SourceConfig].

@@ -14,6 +14,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/roster"
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/lifetime"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -59,7 +60,7 @@ type Source struct {
 	cfg       SourceConfig
 	dialer    *link.Dialer
 	blueprint blueprint
-	runner    runner
+	lifetime  lifetime.Guard
 }
 
 // NewSource checks the configuration. The source connects when it runs.
@@ -114,13 +115,13 @@ func (c *SourceConfig) fillMember() error {
 // declared topology, a missing permission, and credentials or certificates that have never worked.
 func (s *Source) Run(ctx context.Context, host orderly.Host) error {
 	host.Logger = host.Logger.With("group", s.cfg.Group, "member", s.cfg.MemberID)
-	return s.runner.run(ctx, func(ctx context.Context) error {
+	return named(s.lifetime.Run(host.Stop, func() error {
 		return persist(ctx, host.Logger, "rabbit: out of the group; reconnecting", func() error { return s.join(ctx, host) })
-	})
+	}))
 }
 
 // Close stops a running source as the end of its context would, and waits for that. A handler must not call it.
 func (s *Source) Close() error {
-	s.runner.close()
+	s.lifetime.Close()
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/feed"
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
 	"github.com/evenkeel/evenkeel/core/prefetch"
+	"github.com/evenkeel/evenkeel/internal/lifetime"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -61,9 +62,9 @@ type WorkQueueConfig struct {
 // WorkQueue consumes one queue in competition with other consumers, in no particular order. It is an
 // [orderly.Source], for use with [orderly.Unordered]; [WorkQueue.Consume] serves handlers of raw deliveries instead.
 type WorkQueue struct {
-	cfg    WorkQueueConfig
-	dialer *link.Dialer // nil if the connection is the user's
-	runner runner
+	cfg      WorkQueueConfig
+	dialer   *link.Dialer // nil if the connection is the user's
+	lifetime lifetime.Guard
 }
 
 // NewWorkQueue checks the configuration. The work queue connects when it runs.
@@ -110,7 +111,7 @@ func (w *WorkQueue) Run(ctx context.Context, host orderly.Host) error {
 
 // Close stops a running work queue as the end of its context would, and waits for that. A handler must not call it.
 func (w *WorkQueue) Close() error {
-	w.runner.close()
+	w.lifetime.Close()
 	return nil
 }
 
@@ -121,10 +122,10 @@ func (w *WorkQueue) run(ctx context.Context, host orderly.Host, opened func(*fee
 	}
 	host.Logger = host.Logger.With("queue", w.cfg.Queue)
 	s := &shift{WorkQueue: w, host: host, opened: opened, guard: newLimitGuard(w.cfg, host.Logger)}
-	return w.runner.run(ctx, func(ctx context.Context) error {
+	return named(w.lifetime.Run(host.Stop, func() error {
 		defer s.hangUp()
 		return persist(ctx, host.Logger, "rabbit: subscribing again", func() error { return s.subscribe(ctx) })
-	})
+	}))
 }
 
 // shift is one run of a WorkQueue.

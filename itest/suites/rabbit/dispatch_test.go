@@ -188,8 +188,12 @@ func TestAWindowThatNeverFillsStillShrinks(t *testing.T) {
 			return false
 		})
 		w.takes.Store(int64(time.Second))
-		q.fill(8)
-		eventually(t, "the window is small", func() bool { return w.queueState().Window < 20 })
+		eventually(t, "the window is small", func() bool {
+			if q.sent-int(w.handled.Load()) < 2 {
+				q.fill(1)
+			}
+			return w.queueState().Window < 20
+		})
 		w.finish(q)
 	})
 }

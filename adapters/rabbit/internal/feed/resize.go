@@ -18,6 +18,8 @@ const (
 	// fillPatience bounds how long acks are held while a window fills, beyond the round trips that this takes.
 	fillPatience = 500 * time.Millisecond
 	retryResize  = 250 * time.Millisecond
+	// silentProbes is how often in a row the queue must be found empty, with nothing arriving, to count as still.
+	silentProbes = 4
 	// idleAfter is how long a queue must have been silent for a delivery in transit to be unlikely.
 	idleAfter = time.Second
 )
@@ -127,7 +129,7 @@ func (f *Feed) resize(ctx context.Context, want int) error {
 // awaitStillness reports whether the window has filled. If it must shrink, it is also enough that the queue is empty
 // and nothing has come for a few round trips; then only a message published at that very moment can be in transit.
 func (f *Feed) awaitStillness(ctx context.Context, shrinking bool) (bool, error) {
-	deadline := time.Now().Add(fillPatience + 4*f.tuning.trip)
+	deadline := time.Now().Add(fillPatience + 4*silentProbes*f.tuning.trip)
 	silent, seen := 0, -1
 	for !f.fills(ctx, max(f.tuning.trip, gatherFor)) {
 		if ctx.Err() != nil || time.Now().After(deadline) {
@@ -141,7 +143,7 @@ func (f *Feed) awaitStillness(ctx context.Context, shrinking bool) (bool, error)
 		if waiting > 0 || held != seen {
 			silent = 0
 		}
-		if seen, silent = held, silent+1; silent > 3 {
+		if seen, silent = held, silent+1; silent >= silentProbes {
 			return shrinking, nil
 		}
 	}
