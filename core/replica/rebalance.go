@@ -117,6 +117,7 @@ type solution struct {
 // solve evens out the replicas with the fewest copies, then the leaders with the fewest changes.
 func (pr *problem) solve(c constraints) *solution {
 	r := pr.keepWhatFits(c)
+	r.fill()
 	s := &solution{placed: r.placed, leaders: make([]int32, pr.current.partitions)}
 	replicas := task{rules: r, at: s.placed.at, base: pr.baseReplicas, settled: slices.Equal(s.placed.at, pr.current.at)}
 	if c.pins != nil {
@@ -140,14 +141,10 @@ func (pr *problem) solve(c constraints) *solution {
 	return s
 }
 
-// keepWhatFits makes every partition valid with the fewest copies, without regard to load.
+// keepWhatFits keeps as many replicas as a valid partition can, and leaves the other slots empty.
 func (pr *problem) keepWhatFits(c constraints) *replicaRules {
 	placed := table{pr.current.shape, slices.Repeat([]int32{nowhere}, len(pr.current.at))}
 	r := &replicaRules{problem: pr, constraints: c, placed: placed, random: newRandom()}
-	all := newBrokerSet(len(pr.brokers))
-	for b := range pr.brokers {
-		all.add(int32(b))
-	}
 	for p := range placed.partitions {
 		slot, end := placed.first(p), placed.first(p+1)
 		if c.pins != nil && c.pins[p] != nowhere {
@@ -160,11 +157,41 @@ func (pr *problem) keepWhatFits(c constraints) *replicaRules {
 				slot++
 			}
 		}
-		for ; slot < end; slot++ {
-			placed.at[slot] = r.find(slot, all, all)
-		}
 	}
 	return r
+}
+
+// fill gives every empty slot a broker. Any would do, but one below the mean load leaves less to level.
+func (r *replicaRules) fill() {
+	load, total := slices.Clone(r.baseReplicas), len(r.placed.at)
+	for _, n := range load {
+		total += n
+	}
+	for _, b := range r.placed.at {
+		if b != nowhere {
+			load[b]++
+		}
+	}
+	mean := total / len(load)
+	all, short := newBrokerSet(len(load)), newBrokerSet(len(load))
+	for b, n := range load {
+		all.add(int32(b))
+		if n < mean {
+			short.add(int32(b))
+		}
+	}
+	for slot, b := range r.placed.at {
+		if b != nowhere {
+			continue
+		}
+		if b = r.find(int32(slot), short, all); b == nowhere {
+			b = r.find(int32(slot), all, all)
+		}
+		r.placed.at[slot] = b
+		if load[b]++; load[b] >= mean {
+			short.remove(b)
+		}
+	}
 }
 
 // alignRow puts each broker that row shares with was back in its old position, and counts the other brokers.
