@@ -72,15 +72,9 @@ func (s *deliverySource) handleMessage(ctx context.Context, msg orderly.Message)
 	}
 	r := &receipt{}
 	d.Acknowledger = r
-	failed := true // until the handler has returned: it may panic
-	defer func() {
-		if failed {
-			f.Failed(tag)
-		}
-	}()
 	err := s.handle(ctx, d)
 	verdict, given := r.close()
-	if failed = err != nil && !given; !given {
+	if !given {
 		return err
 	}
 	if verdict != feed.Ack {

@@ -171,6 +171,7 @@ func (f *Feed) Serve(ctx context.Context, host orderly.Host) error {
 	}
 	if f.spec.Controller != nil {
 		lease.Observe = func(took time.Duration) { f.busy.Add(int64(took)) }
+		lease.Failed = f.failed
 	}
 	host.Serve(lease)
 	close(served)
@@ -252,11 +253,11 @@ func (f *Feed) Decide(tag uint64, verdict Verdict) {
 	}
 }
 
-// Failed notes that a delivery waits for a retry, and so takes up a place in the window but no worker.
-func (f *Feed) Failed(tag uint64) {
+// failed notes that a delivery waits for a retry, and so takes up a place in the window but no worker.
+func (f *Feed) failed(_ int, offset int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.ledger.fail(tag) {
+	if f.ledger.fail(uint64(offset)) {
 		note(f.saved)
 	}
 }
