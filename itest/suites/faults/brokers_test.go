@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -70,12 +71,13 @@ func startKafka(t *testing.T) faults.Config {
 	cfg.Client.CreateTopic = harness.Kafka(cluster).CreateTopic
 	cfg.BrokerFaults = []faults.BrokerFault{{
 		Name: "kill a leader",
-		Inject: func(ctx context.Context, topic string, partition int, carryOn func()) error {
+		Inject: func(ctx context.Context, topic string, _ int, carryOn func()) error {
 			leaders, err := leadersOnceInSync(ctx, cluster, topic)
 			if err != nil {
 				return err
 			}
-			node := cluster.Nodes()[leaders[partition]]
+			// The first to go is node 0, which clients are given first, and which some would ask for ever.
+			node := cluster.Nodes()[slices.Min(leaders)]
 			if err := node.Kill(ctx); err != nil {
 				return err
 			}
@@ -91,8 +93,8 @@ func startKafka(t *testing.T) faults.Config {
 }
 
 // leadersOnceInSync waits until every replica of the topic is in sync, and returns each partition's leader.
-func leadersOnceInSync(ctx context.Context, cluster *itest.Kafka, topic string) (map[int]int, error) {
-	return backoff.Retry(ctx, func() (map[int]int, error) {
+func leadersOnceInSync(ctx context.Context, cluster *itest.Kafka, topic string) ([]int, error) {
+	return backoff.Retry(ctx, func() ([]int, error) {
 		conn, err := kafkago.DialContext(ctx, "tcp", cluster.Addrs()[0])
 		if err != nil {
 			return nil, err
@@ -102,9 +104,9 @@ func leadersOnceInSync(ctx context.Context, cluster *itest.Kafka, topic string) 
 			return nil, err
 		}
 		partitions, err := conn.ReadPartitions(topic)
-		leaders := map[int]int{}
+		var leaders []int
 		for _, p := range partitions {
-			if leaders[p.ID] = p.Leader.ID; len(p.Isr) < len(cluster.Addrs()) {
+			if leaders = append(leaders, p.Leader.ID); len(p.Isr) < len(cluster.Addrs()) {
 				err = errors.Join(err, fmt.Errorf("partition %d has %d replicas in sync", p.ID, len(p.Isr)))
 			}
 		}
