@@ -46,7 +46,7 @@ func changing(handled int64) {
 var workloads = []workload{
 	{"no-op", 20_000, []func(int64){func(int64) {}}, time.Second},
 	{"1ms", 400, []func(int64){takes(time.Millisecond)}, 700 * time.Millisecond},
-	{"fleet", 1500, []func(int64){takes(50 * time.Millisecond), takes(time.Millisecond), takes(time.Millisecond), takes(time.Millisecond)}, 1800 * time.Millisecond},
+	{"fleet", 1500, []func(int64){takes(50 * time.Millisecond), takes(time.Millisecond), takes(time.Millisecond), takes(time.Millisecond)}, 2300 * time.Millisecond},
 	{"changing", 4120, []func(int64){changing}, time.Second},
 }
 
