@@ -1,6 +1,7 @@
 package rabbit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,23 +32,38 @@ func Declare(ctx context.Context, cfg DeclareConfig) error {
 }
 
 // Delete removes a group, with the messages in its queues, and each topic that then has no group left. Give it all of
-// the group's topics. It refuses while any member is connected.
+// the group's topics. Topology need not match. It refuses while any member is connected.
 func Delete(ctx context.Context, cfg DeclareConfig) error {
 	return cfg.apply(ctx, func(plan blueprint, conn *link.Conn) error {
+		// All is read before anything is deleted, and the group's record goes last: it must outlast its queues.
+		shards := map[string]int{}
+		for _, topic := range plan.topics {
+			var err error
+			if shards[topic], err = declareTopic(ctx, conn, topic, cmp.Or(plan.want.Shards, defaultShards)); err != nil {
+				return err
+			}
+		}
+		kind, prefetch, err := plan.declareGroup(ctx, conn)
+		if err != nil {
+			return err
+		}
+		// Deleting the record is the only way to learn whether members are bound to it.
 		if inUse, err := deleteUnused(ctx, conn, groupExchange(plan.group)); inUse {
 			return fmt.Errorf("group %q has members; stop them first", plan.group)
 		} else if err != nil {
 			return err
 		}
-		for _, topic := range plan.topics {
-			if err := plan.deleteShards(ctx, conn, topic); err != nil {
-				return err
-			}
-			if _, err := deleteUnused(ctx, conn, topicExchange(topic)); err != nil {
+		plan.want.QueueType, plan.want.Prefetch = kind, prefetch
+		if _, _, err := plan.declareGroup(ctx, conn); err != nil {
+			return err
+		}
+		for topic, count := range shards {
+			if err := deleteShards(ctx, conn, plan.group, topic, count); err != nil {
 				return err
 			}
 		}
-		return nil
+		_, err = deleteUnused(ctx, conn, groupExchange(plan.group))
+		return err
 	})
 }
 
@@ -65,14 +81,17 @@ func (c DeclareConfig) apply(ctx context.Context, change func(blueprint, *link.C
 	return named(err)
 }
 
-func (b blueprint) deleteShards(ctx context.Context, conn *link.Conn, topic string) error {
-	shards, err := b.declareTopic(ctx, conn, topic) // the only way to read the count
-	for shard := 0; shard < shards && err == nil; shard++ {
-		err = conn.Try(ctx, func(ch *amqp.Channel) error {
-			_, err := ch.QueueDelete(shardQueue(topic, b.group, shard), false, false, false)
+func deleteShards(ctx context.Context, conn *link.Conn, group, topic string, shards int) error {
+	for shard := range shards {
+		err := conn.Try(ctx, func(ch *amqp.Channel) error {
+			_, err := ch.QueueDelete(shardQueue(topic, group, shard), false, false, false)
 			return err
 		})
+		if err != nil {
+			return err
+		}
 	}
+	_, err := deleteUnused(ctx, conn, topicExchange(topic))
 	return err
 }
 

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"maps"
 	"strconv"
+	"strings"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -22,12 +24,12 @@ const (
 	headerReturns, headerAcquired = "x-delivery-count", "x-acquired-count"
 
 	brokerDeliveryLimit = 20
-	askLimitTimeout     = 5 * time.Second
 )
 
 // ErrDeliveryLimit says that a work queue stopped because a message had used up three quarters of its quorum queue's
 // delivery limit. Each closing of the channel uses up one delivery of every message that is held, and past the limit
-// the broker drops a message unless the queue has a dead-letter exchange. The message is still in the queue.
+// the broker drops a message unless the queue has a dead-letter exchange. The message is still in the queue, unless
+// crashes or restarts had used up the rest; the error's text then says so.
 var ErrDeliveryLimit = errors.New("a message is close to the queue's delivery limit")
 
 // limitGuard keeps a work queue from using up a delivery limit unnoticed.
@@ -35,19 +37,21 @@ type limitGuard struct {
 	queue string
 	log   *slog.Logger
 	limit int64 // negative for none
-	known bool  // limit is more than the broker's default, taken on trust
-	warn  rate.Sometimes
-	most  int64 // the most returns of any message that the last subscription gave back
+	// settled says that there is nothing more to ask the broker. assumed says that it would not tell.
+	settled, assumed bool
+
+	warn        rate.Sometimes
+	warnAssumed sync.Once
 }
 
 func newLimitGuard(cfg WorkQueueConfig, log *slog.Logger) *limitGuard {
-	g := &limitGuard{queue: cfg.Queue, log: log, limit: int64(cfg.DeliveryLimit), known: true, warn: rate.Sometimes{Interval: time.Minute}}
+	g := &limitGuard{queue: cfg.Queue, log: log, limit: int64(cfg.DeliveryLimit), settled: true, warn: rate.Sometimes{Interval: time.Minute}}
 	switch {
 	case cfg.DeliveryLimit != 0:
 	case cfg.Declare != "":
 		g.limit = -1
 	default:
-		g.limit, g.known = brokerDeliveryLimit, false
+		g.limit, g.settled = brokerDeliveryLimit, false
 	}
 	return g
 }
@@ -69,49 +73,43 @@ func (g *limitGuard) near(returns int64) bool {
 
 // watch reports what crashes have done to a message. It is handled all the same, since giving it back costs more.
 func (g *limitGuard) watch(d *amqp.Delivery) {
-	if n := returns(d); n > 0 && g.near(n) {
+	n := returns(d)
+	if n > 0 && g.assumed {
+		g.warnAssumed.Do(func() {
+			g.log.Warn("rabbit: the queue's delivery limit cannot be read; set WorkQueueConfig.DeliveryLimit if it is not the default", "assumed", g.limit)
+		})
+	}
+	if n > 0 && g.near(n) {
 		g.warn.Do(func() {
 			g.log.Error("rabbit: a message keeps coming back, and the broker drops it at the delivery limit", "returns", n, "limit", g.limit)
 		})
 	}
 }
 
-// note looks at what a subscription gave back when it ended, for the given reason.
-func (g *limitGuard) note(f *feed.Feed, reason error) {
-	g.most = 0
-	f.Unsettled(func(d *amqp.Delivery) { g.most = max(g.most, returns(d)+1) })
-	// A first return at a stop or a lost connection is routine, and may be on a classic queue.
-	if g.most == 1 && !errors.Is(reason, feed.ErrAckTimeout) {
-		g.most = 0
-	}
-}
-
-// check returns a final error if another subscription would be a risk.
-func (g *limitGuard) check(ctx context.Context, conn *link.Conn) error {
-	if g.most == 0 {
+// check looks at what a subscription gave back when it ended, and returns a final error if more would be a risk.
+func (g *limitGuard) check(f *feed.Feed, stopped bool) error {
+	var most int64
+	f.Unsettled(func(d *amqp.Delivery) { most = max(most, returns(d)+1) })
+	// Every stop gives back what was prefetched.
+	if most == 0 || most == 1 && stopped || !g.near(most) {
 		return nil
 	}
-	if !g.known && !conn.IsClosed() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askLimitTimeout)
-		defer cancel()
-		g.ask(ctx, conn)
+	fate := "it is still in the queue"
+	if most > g.limit {
+		fate = "the broker has now dropped or dead-lettered it"
 	}
-	if !g.near(g.most) {
-		return nil
-	}
-	return link.Final(fmt.Errorf("%w: queue %q has had it back %d times, and its delivery limit is %d; mend the handler, set ConsumerConfig.MaxAttempts, or raise the limit",
-		ErrDeliveryLimit, g.queue, g.most, g.limit))
+	return link.Final(fmt.Errorf("%w: queue %q has had it back %d times, and its delivery limit is %d; %s. Mend the handler, set ConsumerConfig.MaxAttempts, or raise the limit",
+		ErrDeliveryLimit, g.queue, most, g.limit, fate))
 }
 
-// ask learns the queue's x-delivery-limit. Each refusal to declare the queue again gives away one of its arguments.
-// Without the configure permission nothing is learnt, and the broker's default stands.
-func (g *limitGuard) ask(ctx context.Context, conn *link.Conn) {
-	args := Quorum.arguments()
-	delete(args, argDeliveryLimit)
-	for {
+// learn asks for the queue's x-delivery-limit, unless that is settled. Each refusal to declare the queue again gives
+// away one of its arguments.
+func (g *limitGuard) learn(ctx context.Context, conn *link.Conn) error {
+	args := amqp.Table{amqp.QueueTypeArg: string(Quorum)}
+	for !g.settled {
 		attempt := maps.Clone(args)
 		err := conn.Try(ctx, func(ch *amqp.Channel) error {
-			// A queue that was deleted must not come back.
+			// A queue that is missing must not be made.
 			if _, err := ch.QueueDeclarePassive(g.queue, true, false, false, false, nil); err != nil {
 				return err
 			}
@@ -120,17 +118,17 @@ func (g *limitGuard) ask(ctx context.Context, conn *link.Conn) {
 		})
 		have, ok := link.Mismatch(err)
 		number, notNumber := strconv.ParseInt(have.Value, 10, 64)
-		switch {
-		case !ok:
-			code := link.Code(err)
-			g.known = err == nil || code == amqp.AccessRefused || code == amqp.PreconditionFailed
-			return
+		switch code := link.Code(err); {
+		case err == nil:
+			g.settled = true
+		case code == amqp.ResourceLocked, ok && (have.Name == amqp.QueueTypeArg || !strings.HasPrefix(have.Name, "x-")):
+			g.limit, g.settled = -1, true // exclusive, transient or of another type, so no quorum queue
+		case code != amqp.AccessRefused && code != amqp.PreconditionFailed:
+			return err
+		case !ok || args[have.Name] != nil:
+			g.settled, g.assumed = true, true
 		case have.Name == argDeliveryLimit && notNumber == nil:
-			g.limit, g.known = number, true
-			return
-		case args[have.Name] != nil:
-			g.known = true // not a quorum queue
-			return
+			g.limit, g.settled = number, true
 		case have.Type == "bool":
 			args[have.Name] = have.Value == "true"
 		case have.Type == "longstr":
@@ -139,4 +137,5 @@ func (g *limitGuard) ask(ctx context.Context, conn *link.Conn) {
 			args[have.Name] = number
 		}
 	}
+	return nil
 }

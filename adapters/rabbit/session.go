@@ -62,8 +62,9 @@ func (s *Source) join(ctx context.Context, host orderly.Host) error {
 		return err
 	}
 	defer conn.Close()
+	defer s.dialer.Avoid(conn)
 	declared, err := s.blueprint.declare(ctx, conn)
-	if err != nil && !errors.Is(err, errShardDown) {
+	if err != nil && !declared.incomplete {
 		return err
 	}
 	m := &session{
@@ -248,13 +249,22 @@ func (m *session) consume(c *claim, q allocate.Queue) error {
 		Name: shardQueue(q.Topic, m.cfg.Group, q.ID), Queue: orderly.Queue{Topic: q.Topic, ID: q.ID}, Exclusive: true,
 		Window: m.layout.prefetch, AckTimeout: m.cfg.AckTimeout, Decode: decodeShard,
 	}
-	return persist(c.ctx, m.host.Logger, "rabbit: subscribing again", func() error {
-		f, err := feed.Open(c.ctx, m.conn, spec)
-		if link.Code(err) == amqp.NotFound {
-			err = errors.Join(err, m.layout.declareShard(c.ctx, m.conn, m.cfg.Group, q.Topic, q.ID))
-		} else if err == nil {
-			err = f.Serve(c.ctx, m.host)
+	// A queue that exists may yet be unbound, so only a whole declaration clears this.
+	undeclared := m.layout.incomplete
+	attempt := func() error {
+		if undeclared {
+			if err := m.layout.redeclare(c.ctx, m.conn, m.cfg.Group, q.Topic, q.ID); err != nil {
+				return err
+			}
 		}
+		f, err := feed.Open(c.ctx, m.conn, spec)
+		if undeclared = link.Code(err) == amqp.NotFound; err != nil {
+			return err
+		}
+		return f.Serve(c.ctx, m.host)
+	}
+	return persist(c.ctx, m.host.Logger, "rabbit: subscribing again", func() error {
+		err := attempt()
 		if err != nil && m.conn.IsClosed() && !errors.Is(err, feed.ErrUnconfirmed) {
 			<-c.ctx.Done() // the session ends too, and reports it once for all shards
 			return nil

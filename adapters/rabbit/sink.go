@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -175,22 +176,36 @@ func (s *Sink) Writer(topic string, queue int) orderly.Writer {
 		ctx, stop := context.WithTimeoutCause(ctx, s.cfg.ConfirmTimeout, errNoConfirm)
 		defer stop()
 		failures := p.publish(ctx, exchange, routingKey(queue, shards), batch.Messages)
-		for i := range failures {
-			f, judged := &failures[i], s.failure(topic, failures[i].Err)
-			f.Err, f.Remedy = judged.Err, judged.Remedy
-			if link.Code(f.Err) == amqp.PreconditionFailed {
-				// One message is larger than the broker allows, and the broker does not say which.
-				f.Remedy, f.MaybeStored = orderly.Split, len(batch.Messages) > 1
-			}
-			if errors.Is(f.Err, ErrNoGroup) {
-				f.MaybeStored = f.MaybeStored && len(batch.Messages) > 1
-				if s.cfg.Shards[topic] > 0 {
-					f.Err = fmt.Errorf("%w; or else it does not have the %d shards that SinkConfig.Shards gives", f.Err, shards)
-				}
+		if errors.Is(context.Cause(ctx), errNoConfirm) && p.spoiled && p.conn.Blocked() == nil {
+			p.conn.Abort() // the node may be cut off from its cluster, so the retry goes to another
+		}
+		return s.remedy(topic, batch.Messages, failures)
+	}
+}
+
+// remedy completes a publisher's failures.
+func (s *Sink) remedy(topic string, messages []orderly.Message, failures []orderly.SinkError) []orderly.SinkError {
+	var completed []orderly.SinkError
+	for _, f := range failures {
+		judged := s.failure(topic, f.Err)
+		f.Err, f.Remedy = judged.Err, judged.Remedy
+		if errors.Is(f.Err, ErrNoGroup) {
+			f.MaybeStored = f.MaybeStored && len(messages) > 1
+			if shards := s.cfg.Shards[topic]; shards > 0 {
+				f.Err = fmt.Errorf("%w; or else it does not have the %d shards that SinkConfig.Shards gives", f.Err, shards)
 			}
 		}
-		return failures
+		if link.Code(f.Err) == amqp.PreconditionFailed && len(f.Indexes) > 0 {
+			// The broker closed the channel over a message's size. It does not say which, but the largest is too large.
+			largest := slices.MaxFunc(f.Indexes, func(a, b int) int { return len(messages[a].Value) - len(messages[b].Value) })
+			completed = append(completed, orderly.SinkError{Err: f.Err, Indexes: []int{largest}})
+			if f.Indexes = slices.DeleteFunc(f.Indexes, func(i int) bool { return i == largest }); len(f.Indexes) == 0 {
+				continue
+			}
+		}
+		completed = append(completed, f)
 	}
+	return completed
 }
 
 // failure names the topic and chooses the remedy.
@@ -230,6 +245,7 @@ func (s *Sink) connect(ctx context.Context) (*link.Conn, error) {
 		return nil, ErrClosed
 	}
 	if s.conn == nil || s.conn.IsClosed() {
+		s.dialer.Avoid(s.conn)
 		conn, err := s.dialer.Dial(ctx, "evenkeel sink")
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", errNotConnected, err)

@@ -61,6 +61,8 @@ type layout struct {
 	prefetch  int
 	queueType QueueType
 	shards    map[string]int // by topic
+	// incomplete says that all is declared but some shards, which are out of reach.
+	incomplete bool
 }
 
 func newBlueprint(config, group string, topics []string, want Topology) (blueprint, error) {
@@ -122,16 +124,15 @@ func (b blueprint) declare(ctx context.Context, conn *link.Conn) (layout, error)
 		for shard := range l.shards[topic] {
 			// A shard whose node is down is "not found". That must not keep the others from being consumed.
 			if shardErr := l.declareShard(ctx, conn, b.group, topic, shard); link.Code(shardErr) == amqp.NotFound {
-				err = fmt.Errorf("%w: %w", errShardDown, shardErr)
+				err = shardErr
 			} else if shardErr != nil {
 				return l, shardErr
 			}
 		}
 	}
+	l.incomplete = err != nil
 	return l, err
 }
-
-var errShardDown = errors.New("a shard is out of reach")
 
 func match[T comparable](kind, name, field string, want, have T) error {
 	var unset T
@@ -192,6 +193,14 @@ func declareRecord(ctx context.Context, conn *link.Conn, exchange, kind, record 
 		err = fmt.Errorf("what exists cannot be read, as happens if the vhost's name is long; set the shard count, prefetch and queue type that it was declared with: %w", err)
 	}
 	return record, declareError("exchange", exchange, err)
+}
+
+// redeclare restores a shard that was deleted, and its topic too.
+func (l layout) redeclare(ctx context.Context, conn *link.Conn, group, topic string, shard int) error {
+	if _, err := (blueprint{want: Topology{Shards: l.shards[topic]}}).declareTopic(ctx, conn, topic); err != nil {
+		return err
+	}
+	return l.declareShard(ctx, conn, group, topic, shard)
 }
 
 func (l layout) declareShard(ctx context.Context, conn *link.Conn, group, topic string, shard int) error {

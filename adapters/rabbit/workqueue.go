@@ -142,24 +142,7 @@ func (s *shift) subscribe(ctx context.Context) error {
 	if err := s.connect(ctx); err != nil {
 		return err
 	}
-	// The limit could not be looked up while the connection was down.
-	if err := s.guard.check(ctx, s.conn); err != nil {
-		return err
-	}
-	spec, err := s.spec()
-	if err != nil {
-		return link.Final(err)
-	}
-	if s.cfg.Declare != "" {
-		err := s.conn.Try(ctx, func(ch *amqp.Channel) error {
-			_, err := ch.QueueDeclare(s.cfg.Queue, true, false, false, false, s.cfg.Declare.arguments())
-			return err
-		})
-		if err != nil {
-			return declareError("queue", s.cfg.Queue, err)
-		}
-	}
-	f, err := feed.Open(ctx, s.conn, spec)
+	f, err := s.open(ctx)
 	switch code := link.Code(err); {
 	case !s.found && (code == amqp.NotFound || code == amqp.ResourceLocked || code == amqp.PreconditionFailed):
 		return link.Final(err)
@@ -170,8 +153,27 @@ func (s *shift) subscribe(ctx context.Context) error {
 	s.opened(f)
 	s.host.Logger.Info("rabbit: subscribed", "broker", s.conn.Address)
 	err = f.Serve(ctx, s.host)
-	s.guard.note(f, err)
-	return cmp.Or(s.guard.check(ctx, s.conn), err)
+	return cmp.Or(s.guard.check(f, err == nil), finalIfRefused(err))
+}
+
+func (s *shift) open(ctx context.Context) (*feed.Feed, error) {
+	spec, err := s.spec()
+	if err != nil {
+		return nil, link.Final(err)
+	}
+	if s.cfg.Declare != "" {
+		err := s.conn.Try(ctx, func(ch *amqp.Channel) error {
+			_, err := ch.QueueDeclare(s.cfg.Queue, true, false, false, false, s.cfg.Declare.arguments())
+			return err
+		})
+		if err != nil {
+			return nil, declareError("queue", s.cfg.Queue, err)
+		}
+	}
+	if err := s.guard.learn(ctx, s.conn); err != nil {
+		return nil, fmt.Errorf("looking at queue %q: %w", s.cfg.Queue, err)
+	}
+	return feed.Open(ctx, s.conn, spec)
 }
 
 // spec starts each subscription from a small window: the last one may have ended because it held too much.
@@ -200,6 +202,7 @@ func (s *shift) connect(ctx context.Context) (err error) {
 	case own != nil:
 		s.conn = link.Borrow(own)
 	case s.conn == nil || s.conn.IsClosed():
+		s.dialer.Avoid(s.conn)
 		s.conn, err = s.dialer.Dial(ctx, "evenkeel work queue "+s.cfg.Queue)
 	}
 	return err

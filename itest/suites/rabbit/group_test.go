@@ -164,12 +164,13 @@ func TestOddPeersCostNoShard(t *testing.T) {
 	s.finish()
 }
 
-func TestADeletedShardIsDeclaredAgain(t *testing.T) {
+func TestADeletedTopicIsDeclaredAgain(t *testing.T) {
 	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
 		s := newStream(t, rabbit.Topology{Shards: 1, QueueType: kind})
 		member := s.join(rabbit.SourceConfig{}, defaults, nil)
 		member.awaitShards(1)
 		q := s.shard(0)
+		check(t, q.ch.ExchangeDelete("evenkeel:topic:"+s.name, false, false))
 		_, err := q.ch.QueueDelete(q.name, false, false, false)
 		check(t, err)
 		member.awaitLog("subscribing again", 1)
@@ -226,7 +227,8 @@ func TestDelete(t *testing.T) {
 	check(t, send(t, rabbit.SinkConfig{}, s.messages(10, 1)...))
 	s.finish()
 	check(t, member.stop())
+	changed := rabbit.DeclareConfig{Brokers: urls(), Group: s.name, Topics: []string{s.name}, Topology: rabbit.Topology{Shards: 3, Prefetch: 5}}
+	check(t, rabbit.Delete(patiently(t), changed))
 	check(t, remove(s.name))
-	check(t, remove(s.name))
-	check(t, s.declare(s.name, rabbit.Topology{Shards: 3, Prefetch: 5}))
+	check(t, rabbit.Declare(patiently(t), changed))
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -60,6 +61,52 @@ func TestAnOversizedMessageFailsAlone(t *testing.T) {
 	check(t, producer.Send(patiently(t), wide))
 	s.join(rabbit.SourceConfig{}, defaults, nil)
 	s.finish()
+}
+
+func TestAnOversizedMessageDoesNotFailItsBatch(t *testing.T) {
+	t.Parallel()
+	s := newStream(t, rabbit.Topology{Shards: 1, QueueType: rabbit.Classic})
+	_, sink, _ := newProducer(t, rabbit.SinkConfig{})
+	batch := s.messages(5, 1)
+	batch[2].Value = make([]byte, 17<<20)
+	remedies := map[int]orderly.Remedy{}
+	for _, f := range sink.Writer(s.name, 0)(patiently(t), orderly.Batch{Messages: batch}) {
+		for _, i := range f.Indexes {
+			if remedies[i] = f.Remedy; (i == 2) != (f.Remedy == orderly.GiveUp) || i == 2 && f.MaybeStored {
+				t.Errorf("message %d: %+v", i, f)
+			}
+		}
+	}
+	if _, failed := remedies[2]; !failed || remedies[3] != orderly.Retry || remedies[4] != orderly.Retry {
+		t.Fatalf("the remedies are %v", remedies)
+	}
+}
+
+func TestASinkLeavesANodeThatDoesNotConfirm(t *testing.T) {
+	t.Parallel()
+	s := newStream(t, rabbit.Topology{Shards: 1, QueueType: rabbit.Classic})
+	first, _ := faulty(t)
+	address, err := first.Addr(broker.Addr())
+	check(t, err)
+	var mu sync.Mutex
+	var dialled []string
+	producer, _, _ := newProducer(t, rabbit.SinkConfig{
+		Brokers: []string{strings.Replace(broker.URL(), broker.Addr(), address, 1), broker.URL()}, ConfirmTimeout: 5 * time.Second,
+		Client: amqp.Config{Dial: func(network, address string) (net.Conn, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			dialled = append(dialled, address)
+			return net.Dial(network, address)
+		}},
+	})
+	check(t, producer.Send(patiently(t), s.messages(1, 1)...))
+	first.Stall() // new connections to the first node still work
+	check(t, producer.Send(patiently(t), s.messages(1, 1)...))
+	mu.Lock()
+	defer mu.Unlock()
+	if len(dialled) < 2 || dialled[1] != broker.Addr() {
+		t.Fatalf("it dialled %v", dialled)
+	}
 }
 
 // A second group's full queue makes the broker refuse messages that the first group has stored.
@@ -123,8 +170,10 @@ func TestPermissions(t *testing.T) {
 	s, name := newStream(t, rabbit.Topology{Shards: 2, QueueType: rabbit.Classic}), unique()
 	onBroker(t, fmt.Sprintf(`[begin
 		ok = rabbit_auth_backend_internal:add_user(U, <<"s3cret">>, <<"test">>),
-		ok = rabbit_auth_backend_internal:set_permissions(U, <<"/">>, Other, Write, Other, <<"test">>)
-	end || {U, Other, Write} <- [{<<"w%[1]s">>, <<"">>, <<"^evenkeel:topic:">>}, {<<"m%[1]s">>, <<"^evenkeel:">>, <<"^evenkeel:">>}]].`, name))
+		ok = rabbit_auth_backend_internal:set_permissions(U, <<"/">>, Configure, Write, Read, <<"test">>)
+	end || {U, Configure, Write, Read} <- [{<<"w%[1]s">>, <<"">>, <<"^evenkeel:topic:">>, <<"">>},
+		{<<"m%[1]s">>, <<"^evenkeel:">>, <<"^evenkeel:">>, <<"^evenkeel:">>},
+		{<<"r%[1]s">>, <<"">>, <<"">>, <<".*">>}]].`, name))
 	as := func(role string) rabbit.SourceConfig {
 		return rabbit.SourceConfig{Brokers: []string{broker.Addr()}, Client: amqp.Config{SASL: []amqp.Authentication{&amqp.PlainAuth{Username: role + name, Password: "s3cret"}}}}
 	}
@@ -135,6 +184,14 @@ func TestPermissions(t *testing.T) {
 	check(t, send(t, writer, s.messages(10, 2)...))
 	s.join(as("m"), defaults, nil)
 	s.finish()
+
+	q := newQueue(t, rabbit.Quorum, nil)
+	q.fill(300)
+	q.giveBack(1)
+	reader := startWork(t, rabbit.WorkQueueConfig{Brokers: as("r").Brokers, Client: as("r").Client, Queue: q.name}, defaults, succeed)
+	reader.awaitLog("delivery limit cannot be read", 1)
+	q.awaitReady(0)
+	check(t, reader.stop())
 }
 
 // The two tests below disturb the whole broker, so they do not run in parallel.

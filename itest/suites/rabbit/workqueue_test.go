@@ -300,3 +300,37 @@ func TestLostConnectionsDoNotUseUpAUsersDeliveryLimit(t *testing.T) {
 	wantError(t, c.wait(), "delivery limit is 3;")
 	q.awaitReady(1)
 }
+
+// giveBack uses up deliveries of the first message, as consumers that crash would.
+func (q *queue) giveBack(times int) {
+	q.t.Helper()
+	for range times {
+		eventually(q.t, "the message is back", func() bool {
+			d, ok, err := q.ch.Get(q.name, false)
+			check(q.t, err)
+			return ok && d.Reject(true) == nil
+		})
+	}
+}
+
+func TestTheDeliveryLimitIsKnownFromTheStart(t *testing.T) {
+	t.Parallel()
+	low := newQueue(t, rabbit.Quorum, amqp.Table{"x-delivery-limit": 5})
+	low.fill(1)
+	low.giveBack(5)
+	c := startWork(t, rabbit.WorkQueueConfig{Queue: low.name}, defaults, fail)
+	c.awaitLog("returns=5 limit=5", 1)
+	wantError(t, c.stop(), "has now dropped")
+
+	high := newQueue(t, rabbit.Quorum, amqp.Table{"x-delivery-limit": 1000})
+	high.fill(1)
+	high.giveBack(16)
+	network, client := faulty(t)
+	c = startWork(t, rabbit.WorkQueueConfig{Queue: high.name, Client: client}, defaults, fail)
+	c.awaitLog("handler failed", 1)
+	network.Cut()
+	c.awaitLog("subscribed", 2)
+	if err := c.stop(); err != nil || c.logged("keeps coming back") > 0 {
+		t.Fatalf("a false alarm: %v", err)
+	}
+}

@@ -70,6 +70,8 @@ type Feed struct {
 	consumers   int
 	settlements []settlement
 	tuning      tuning
+	prefetch    int  // of the channel, for its next consumer
+	blind       bool // the user may not ask how many messages wait
 }
 
 // Open subscribes to the queue. The caller must then call Serve.
@@ -83,12 +85,17 @@ func Open(ctx context.Context, conn *link.Conn, spec Spec) (*Feed, error) {
 	window := spec.Window
 	if spec.Controller != nil {
 		window = spec.Controller.Window()
+		// Some releases ask for the configure permission. On the feed's own channel, a refusal would end the feed.
+		f.blind = link.Code(conn.Try(ctx, func(ch *amqp.Channel) error {
+			_, err := ch.QueueDeclarePassive(spec.Name, false, false, false, false, nil)
+			return err
+		})) == amqp.AccessRefused
 	}
 	_, err := conn.Channel(ctx, func(ch *amqp.Channel) error {
 		f.ch = ch
 		ch.NotifyClose(f.closed)
 		began := time.Now()
-		if err := ch.Qos(window, 0, false); err != nil {
+		if err := f.qos(window); err != nil {
 			return err
 		}
 		f.tuning.begin(time.Since(began))

@@ -41,11 +41,18 @@ func (t *tuning) begin(trip time.Duration) {
 	*t = tuning{sample: prefetch.Sample{RoundTrip: trip}, sampled: now, trip: trip, interval: firstProbe, nextProbe: now.Add(firstProbe)}
 }
 
-// waiting asks how many messages the queue has ready.
+func (f *Feed) qos(window int) error {
+	f.prefetch = window
+	return f.ch.Qos(window, 0, false)
+}
+
+// waiting times a request, which asks how many messages the queue has ready if that is allowed.
 func (f *Feed) waiting() (int, error) {
-	began := time.Now()
+	defer func(began time.Time) { f.tuning.trip = time.Since(began) }(time.Now())
+	if f.blind {
+		return 0, f.qos(f.prefetch)
+	}
 	queue, err := f.ch.QueueDeclarePassive(f.spec.Name, false, false, false, false, nil)
-	f.tuning.trip = time.Since(began)
 	return queue.Messages, err
 }
 
@@ -107,7 +114,7 @@ func (f *Feed) worthResizing(want int) bool {
 // resize replaces the consumer, since basic.qos does not change a running one. Cancelling makes a quorum queue
 // redeliver whatever is in transit, so acks are held until the old window is full and nothing can be.
 func (f *Feed) resize(ctx context.Context, want int) error {
-	if err := f.ch.Qos(want, 0, false); err != nil {
+	if err := f.qos(want); err != nil {
 		return err
 	}
 	old := f.consumer

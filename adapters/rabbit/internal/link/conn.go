@@ -26,6 +26,7 @@ type Conn struct {
 
 	amqp    *amqp.Connection
 	socket  *socket // nil if borrowed
+	broker  int     // in the Dialer's list
 	blocked atomic.Pointer[string]
 	done    chan struct{}
 	cause   error // set before done is closed

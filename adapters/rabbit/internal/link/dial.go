@@ -120,6 +120,7 @@ func (d *Dialer) DialWatched(ctx context.Context, name string, heartbeat time.Du
 			conn, err = d.dial(ctx, b, name, heartbeat)
 		}
 		if err == nil {
+			conn.broker = index
 			d.preferred.Store(int64(index))
 			d.connected.Store(true)
 			return conn, nil
@@ -134,6 +135,14 @@ func (d *Dialer) DialWatched(ctx context.Context, name string, heartbeat time.Du
 		return nil, Final(errors.Join(errs...))
 	}
 	return nil, errors.Join(errs...)
+}
+
+// Avoid has the next dial begin after the broker of a connection that has failed, since a node may go on accepting
+// connections that it cannot serve. It does nothing for nil.
+func (d *Dialer) Avoid(conn *Conn) {
+	if conn != nil {
+		d.preferred.CompareAndSwap(int64(conn.broker), int64((conn.broker+1)%len(d.brokers)))
+	}
 }
 
 func refusesSettings(err error) bool {

@@ -59,19 +59,19 @@ func (r *Roster) Expire(now time.Time) (changed bool, next time.Time) {
 // make the result unusable; it says why the strategy was not followed.
 func (r *Roster) Share(self Beat, strategy allocate.Strategy) (shards []allocate.Queue, members []string, err error) {
 	beats := r.current(self)
-	for _, b := range beats {
-		if b.Strategy != self.Strategy {
-			// Every member sees some such difference, so all of them fall back together.
-			strategy = allocate.Stable()
-			err = fmt.Errorf("member %q uses strategy %s, not %s, so all use %s", b.ID, b.Strategy, self.Strategy, strategy.Name())
-			break
-		}
-	}
 	group := groupOf(beats)
 	for _, m := range group.Members {
 		members = append(members, m.ID)
 	}
 	slices.Sort(members)
+	for _, b := range beats {
+		if _, counts := slices.BinarySearch(members, b.ID); counts && b.Strategy != self.Strategy {
+			// Every member that counts sees some such difference, so all of them fall back together.
+			strategy = allocate.Stable()
+			err = fmt.Errorf("member %q uses strategy %s, not %s, so all use %s", b.ID, b.Strategy, self.Strategy, strategy.Name())
+			break
+		}
+	}
 	plan, failure := strategy.Allocate(group)
 	if failure != nil {
 		// Each queue lets only one consumer be active, so it is safe for everyone to ask for everything.

@@ -118,6 +118,15 @@ func TestEveryShardHasOneOwner(t *testing.T) {
 	}
 }
 
+func TestAColdMembersStrategyMovesNothing(t *testing.T) {
+	self, peer, cold := beat("a", 1, true), beat("b", 2, true), beat("c", 3, false)
+	self.Strategy, peer.Strategy = "circle", "circle"
+	want, _, _ := hearing(peer).Share(self, allocate.Circle())
+	if got, _, err := hearing(peer, cold).Share(self, allocate.Circle()); err != nil || !slices.Equal(got, want) {
+		t.Fatalf("got %v, %v; want %v", got, err, want)
+	}
+}
+
 type broken struct{ allocate.Strategy }
 
 func (broken) Allocate(allocate.Group) (allocate.Plan, error) {
