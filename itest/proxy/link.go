@@ -33,7 +33,7 @@ type chunk struct {
 }
 
 func (l *link) forward(target string) {
-	defer l.client.Close() //nolint:errcheck // It may have been cut already.
+	defer l.client.Close()
 	ctx := l.network.ctx
 	l.awaitGates(false)
 	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)

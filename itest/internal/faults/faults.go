@@ -11,8 +11,8 @@ import (
 // BrokerFault is something that is done to the broker.
 type BrokerFault struct {
 	Name string
-	// Inject returns once the broker is whole again. It may call carryOn, which waits until every key has moved, to
-	// show that work goes on while a node is down. The number is for it to choose a node by.
+	// Inject returns once the broker is whole again. It may call carryOn to show that the group can work, and
+	// replace a member, while a node is down. The number, from 0 to 2, is for it to choose by.
 	Inject func(ctx context.Context, topic string, number int, carryOn func()) error
 }
 
@@ -36,7 +36,12 @@ func (r *run) faults() []fault {
 	for _, f := range r.BrokerFaults {
 		all = append(all, fault{f.Name, func(r *run, place int) {
 			r.allowed = allowance{repeats: true, cutOff: everyone}
-			r.must(f.Inject(r.ctx, r.topic, place, r.carryOn))
+			r.must(f.Inject(r.ctx, r.topic, place, func() {
+				r.carryOn()
+				r.stop(r.consumers[place])
+				r.must(r.start(place))
+				r.carryOn()
+			}))
 		}})
 	}
 	return all
