@@ -3,7 +3,6 @@ package rocketmq
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,10 +40,11 @@ func (m *member) startClaim(ctx context.Context, l *link, queue remoting.Queue) 
 		member: m, link: l, queue: queue, subscription: s, wanted: true,
 		name: orderly.Queue{Topic: s.topic, Broker: queue.BrokerName, ID: queue.QueueId},
 	}
-	ctx, c.revoke = context.WithCancel(ctx)
+	var wanted context.Context
+	wanted, c.revoke = context.WithCancel(ctx)
 	m.claiming.Go(func() {
-		c.run(ctx)
-		c.unlock(context.WithoutCancel(ctx))
+		c.run(wanted)
+		c.unlock(ctx)
 		c.finished.Store(true)
 		notify(m.news)
 	})
@@ -158,19 +158,24 @@ func (c *claim) serve(ctx context.Context, l *lock, conn *remoting.Conn, offset 
 	m := c.member
 	ctx, revoke := context.WithCancel(ctx)
 	defer revoke()
+	r := newReader(c, conn, offset, revoke)
 	save := func(ctx context.Context, offset int64) error {
 		if err := l.check(); err != nil {
 			return err
 		}
+		if restart := r.restart.Load(); restart != nil {
+			offset = *restart
+		}
 		return conn.SaveOffset(ctx, m.group, c.queue, offset)
 	}
-	r := newReader(c, conn, offset, revoke)
+	var watching sync.WaitGroup
+	watching.Go(func() { r.watchForReset(ctx) })
 	m.host.Serve(orderly.Lease{
 		Queues: []orderly.Checkpoint{{Queue: c.name, Progress: orderly.Progress{Next: offset}}},
 		Fetch: func(ctx context.Context, _ int, spare []orderly.Message) (orderly.Fetched, error) {
 			fetched, err := r.fetch(ctx, spare)
-			if l.check() != nil {
-				<-ctx.Done() // the lease is lost, and this is not a fault of its own to report
+			if l.check() != nil || r.restart.Load() != nil {
+				<-ctx.Done() // the lease is ending, and this is not a fault of its own to report
 				return orderly.Fetched{}, ctx.Err()
 			}
 			return fetched, err
@@ -182,25 +187,48 @@ func (c *claim) serve(ctx context.Context, l *lock, conn *remoting.Conn, offset 
 		Revoked:   ctx.Done(),
 		Lost:      l.held.Done(),
 	})
-	if r.restart {
-		return save(l.held, r.next)
+	revoke()
+	watching.Wait()
+	restart := r.restart.Load()
+	if restart == nil {
+		return l.check()
 	}
-	return l.check()
+	saving, cancel := context.WithTimeout(l.held, orderly.SaveTimeout)
+	defer cancel()
+	for pause := retry.Default(); ; {
+		if err := save(saving, *restart); err == nil || !pause.Wait(saving) {
+			return err
+		}
+	}
 }
 
-// unlock uses whichever connection there is: a lock belongs to the member, and outlasts the one it was taken on.
-func (c *claim) unlock(ctx context.Context) {
+// unlock uses whichever connection there is: a lock belongs to the member, and outlasts the one it was taken on. Until
+// active ends it keeps trying for as long as the lock may last.
+func (c *claim) unlock(active context.Context) {
 	if !c.mayHold {
 		return
 	}
+	trying, cancel := context.WithTimeout(active, c.member.cfg.LockTimeout)
+	defer cancel()
+	for pause := retry.New(lockRetryMin, lockRetryMax); ; pause.Wait(trying) {
+		last := trying.Err() != nil
+		err := c.unlockOnce(context.WithoutCancel(active))
+		if err == nil {
+			return
+		}
+		if last {
+			c.member.log.Warn("rocketmq: could not unlock a queue; it is idle until the lock expires", "queue", c.name.String(), "error", err)
+			return
+		}
+	}
+}
+
+func (c *claim) unlockOnce(ctx context.Context) error {
+	conn := c.link.state.Load().conn
+	if conn == nil {
+		return errors.New("there is no connection to the broker")
+	}
 	ctx, cancel := context.WithTimeout(ctx, orderly.SaveTimeout)
 	defer cancel()
-	err := errors.New("there is no connection to the broker")
-	if conn := c.link.state.Load().conn; conn != nil {
-		err = conn.Unlock(ctx, c.member.identity, c.queue)
-	}
-	if err != nil {
-		c.member.log.Warn(fmt.Sprintf("rocketmq: could not unlock a queue; it may stay idle for %v", c.member.cfg.LockTimeout),
-			"queue", c.name.String(), "error", err)
-	}
+	return conn.Unlock(ctx, c.member.identity, c.queue)
 }

@@ -105,7 +105,7 @@ func (s *fakeServer) wantLogged(text string) {
 }
 
 func (s *fakeServer) dial(_ context.Context, _, addr string) (net.Conn, error) {
-	if addr != fakeNameServer && addr != fakeBroker {
+	if strings.HasPrefix(addr, "down") {
 		return nil, fmt.Errorf("%s refuses connections", addr)
 	}
 	client, server := net.Pipe()
@@ -117,6 +117,7 @@ func (s *fakeServer) dial(_ context.Context, _, addr string) (net.Conn, error) {
 				return
 			}
 			var reply *remoting.Command
+			request.Remark = addr // for intercept
 			if s.with(func() { reply = s.handle(request) }); reply != nil {
 				answer := *reply
 				answer.Opaque, answer.Flag = request.Opaque, 1

@@ -19,7 +19,7 @@ type link struct {
 	state  atomic.Pointer[linkState]
 }
 
-// linkState never changes. Without a connection, conn and members are nil.
+// linkState never changes. Without a connection conn is nil, and without a fresh list members is.
 type linkState struct {
 	conn     *remoting.Conn
 	members  []string
@@ -82,6 +82,10 @@ func (l *link) connect(connected, staying context.Context, addr string) error {
 	}
 	defer l.publish(nil, nil)
 	defer conn.Close()
+	// The address may have passed to another broker, which would lock and serve its own queues under this one's name.
+	if masters, err := l.member.nameServers.Masters(staying); err == nil && masters[l.broker] != addr {
+		return fmt.Errorf("the name servers no longer have its master at %s", addr)
+	}
 	if err := l.attend(staying, conn, addr); staying.Err() == nil {
 		return err
 	}
@@ -111,6 +115,7 @@ func (l *link) attend(ctx context.Context, conn *remoting.Conn, addr string) err
 			return err
 		default: // a busy broker is no reason to lose its queues
 			m.trouble("listing the members on broker "+l.broker, err)
+			l.publish(conn, nil) // so that another broker's list decides
 		}
 		select {
 		case <-ticker.C:

@@ -38,6 +38,10 @@ type member struct {
 	strategy *Strategy
 	started  time.Time
 
+	nameServers *remoting.NameServers
+	// masters has each broker's address by the newest look-up. The route of a deleted topic can be much older.
+	masters sync.Map
+
 	joined  atomic.Bool // some broker has accepted a heartbeat
 	fail    context.CancelCauseFunc
 	routes  atomic.Pointer[map[string]remoting.Route] // by topic; replaced, never changed
@@ -66,6 +70,7 @@ func newMember(s *Source, host orderly.Host) (*member, error) {
 		links: map[string]*link{}, claims: map[remoting.Queue]*claim{},
 	}
 	m.routes.Store(&map[string]remoting.Route{})
+	m.nameServers = s.cluster.connect()
 	return m, nil
 }
 
@@ -77,6 +82,7 @@ func notify(ch chan<- struct{}) {
 }
 
 func (m *member) run(ctx context.Context) error {
+	defer m.nameServers.Pool.Close()
 	failed, fail := context.WithCancelCause(context.Background())
 	defer fail(nil)
 	m.fail = fail
@@ -112,7 +118,7 @@ func (m *member) run(ctx context.Context) error {
 // its users, and the other brokers may be serving us.
 func (m *member) trouble(doing string, err error, attrs ...any) {
 	if remoting.Denied(err) && !m.joined.Load() {
-		m.fail(fmt.Errorf("rocketmq: %s: %w", doing, err))
+		m.fail(fmt.Errorf("%s: %w", doing, err))
 		return
 	}
 	m.log.Warn("rocketmq: "+doing+" failed; retrying", append(attrs, "error", err)...)
@@ -120,13 +126,11 @@ func (m *member) trouble(doing string, err error, attrs ...any) {
 
 // watchRoutes keeps a topic's last route when it gets none, so consuming goes on while name servers are down.
 func (m *member) watchRoutes(ctx context.Context) {
-	nameServers := m.cluster.connect()
-	defer nameServers.Pool.Close()
 	pause := retry.New(retry.DefaultMin, refreshEvery)
 	for {
 		wait := refreshEvery
 		for topic, subscription := range m.topics {
-			route, err := nameServers.Route(ctx, topic)
+			route, err := m.nameServers.Route(ctx, topic)
 			switch {
 			case ctx.Err() != nil:
 				return
@@ -152,7 +156,15 @@ func (m *member) watchRoutes(ctx context.Context) {
 }
 
 func (m *member) setRoute(topic string, route remoting.Route) {
+	for broker, placement := range route {
+		m.masters.Store(broker, placement.Master)
+	}
 	if routes := *m.routes.Load(); !maps.Equal(routes[topic], route) {
+		for broker := range routes[topic] {
+			if _, ok := route[broker]; !ok {
+				m.log.Warn("rocketmq: a broker has left the route; its queues wait", "topic", topic, "broker", broker)
+			}
+		}
 		routes = maps.Clone(routes)
 		routes[topic] = route
 		m.routes.Store(&routes)
@@ -168,7 +180,9 @@ func (m *member) setRoute(topic string, route remoting.Route) {
 // master returns the broker's address, or nothing if no route has it.
 func (m *member) master(broker string) string {
 	for _, route := range *m.routes.Load() {
-		if addr := route[broker].Master; addr != "" {
+		if _, ok := route[broker]; ok {
+			newest, _ := m.masters.Load(broker)
+			addr, _ := newest.(string)
 			return addr
 		}
 	}

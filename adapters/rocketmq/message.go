@@ -194,7 +194,10 @@ func decodeMessage(msg *orderly.Message, record remoting.Record) (past history) 
 			msg.Key = key
 		}
 	}
-	if ours {
+	// A redelivery through the retry topic keeps its id, but is no copy: the earlier one failed.
+	if past.firstTopic != nil {
+		past.sentAgain = false
+	} else if ours {
 		msg.ID = string(id)
 	}
 	if ours && made != nil {

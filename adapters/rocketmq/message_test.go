@@ -39,10 +39,11 @@ func TestGoldenRetry(t *testing.T) {
 
 func TestOnlyOurOwnIDsAreTrusted(t *testing.T) {
 	for properties, want := range map[string]string{
-		"UNIQ_KEY=x;EVENKEEL_BORN=7": "x",
-		"EVENKEEL_BORN=7;UNIQ_KEY=x": "x",
-		"UNIQ_KEY=x":                 "",
-		"UNIQ_KEY=x;EVENKEEL_BORN=6": "",
+		"UNIQ_KEY=x;EVENKEEL_BORN=7":               "x",
+		"EVENKEEL_BORN=7;UNIQ_KEY=x":               "x",
+		"UNIQ_KEY=x":                               "",
+		"UNIQ_KEY=x;EVENKEEL_BORN=6":               "",
+		"UNIQ_KEY=x;EVENKEEL_BORN=7;RETRY_TOPIC=t": "",
 	} {
 		var msg orderly.Message
 		if decodeMessage(&msg, remoting.Record{Born: 7, Properties: []byte(separators.Replace(properties))}); msg.ID != want {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -32,31 +34,54 @@ type reader struct {
 	// to ask for at once. That doubles while the guess holds and there is a backlog.
 	stride, pulls int
 
-	// A lease's progress only grows. To start anew at next, the reader sets restart and revokes the lease.
-	restart bool
+	// A lease's progress only grows. To start anew at an offset, the reader sets restart and revokes the lease.
+	restart atomic.Pointer[int64]
 	revoke  func()
+	// fetching is set during a fetch, and position is next as of the last. They are for watchForReset.
+	fetching atomic.Bool
+	position atomic.Int64
 }
 
 func newReader(c *claim, conn *remoting.Conn, offset int64, revoke func()) *reader {
-	return &reader{
-		claim: c, start: offset, next: offset, revoke: revoke,
-		puller: remoting.Puller{Conn: conn, Group: c.member.group, Queue: c.queue, Tags: c.subscription.tags},
+	r := &reader{claim: c, start: offset, next: offset, revoke: revoke}
+	r.position.Store(offset)
+	r.puller = remoting.Puller{Conn: conn, Group: c.member.group, Queue: c.queue, Tags: c.subscription.tags, OnReset: func(to int64) {
+		c.member.log.Info("rocketmq: the group's offset was reset", "queue", c.name.String(), "to", to)
+		r.restartAt(to)
+	}}
+	return r
+}
+
+func (r *reader) restartAt(offset int64) {
+	r.restart.Store(&offset)
+	r.revoke()
+}
+
+// watchForReset pulls while a full buffer keeps fetch from doing so. Only a pull learns of a reset, and skipping a
+// message that blocks its queue is what operators reset for.
+func (r *reader) watchForReset(ctx context.Context) {
+	for retry.Sleep(ctx, refreshEvery) {
+		if !r.fetching.Load() {
+			_, _ = r.puller.Pull(ctx, r.position.Load(), 1, 1) // faults are for fetch and the link to report
+		}
 	}
 }
 
 func (r *reader) fetch(ctx context.Context, spare []orderly.Message) (orderly.Fetched, error) {
+	r.fetching.Store(true)
+	defer func() {
+		r.position.Store(r.next)
+		r.fetching.Store(false)
+	}()
 	if r.recalling {
 		r.next, r.pulls, r.recalling = r.recall, 1, false
 	}
 	stretches, err := r.pull(ctx)
-	if err != nil {
+	if err != nil || r.restart.Load() != nil {
 		return orderly.Fetched{}, err
 	}
-	if i := slices.IndexFunc(stretches, func(p remoting.Pulled) bool { return p.Reset }); i >= 0 {
-		return r.move(ctx, stretches[i])
-	}
 	if stretches[0].Moved {
-		return r.move(ctx, stretches[0])
+		return r.move(stretches[0])
 	}
 
 	msgs, start, size, used := spare, r.next, 0, 0
@@ -105,7 +130,7 @@ func (r *reader) decode(msgs []orderly.Message, stretch remoting.Pulled, size *i
 		}
 		*size += len(record.Body) + len(record.Properties)
 		msg := orderly.Message{Topic: name.Topic, Origin: orderly.Origin{Broker: name.Broker, Queue: name.ID}}
-		past := decodeMessage(&msg, record)
+		past := decodeMessage(&msg, detach(record))
 		if past.sentAgain && r.shouldRecall(record, stretch.Oldest) {
 			return msgs, false, nil
 		}
@@ -122,6 +147,13 @@ func (r *reader) decode(msgs []orderly.Message, stretch remoting.Pulled, size *i
 	}
 	r.next = max(r.next, stretch.Next)
 	return msgs, true, nil
+}
+
+// detach copies a record out of its pull, all of which one waiting message would otherwise keep in memory.
+func detach(record remoting.Record) remoting.Record {
+	n, own := len(record.Body), slices.Concat(record.Body, record.Properties)
+	record.Body, record.Properties = own[:n:n], own[n:]
+	return record
 }
 
 // shouldRecall plans, once, to read again from before the lease began, when a possible copy turns up so early that its
@@ -161,17 +193,15 @@ func (r *reader) setKey(msg *orderly.Message) (err error) {
 }
 
 // move follows the broker to another offset.
-func (r *reader) move(ctx context.Context, to remoting.Pulled) (orderly.Fetched, error) {
+func (r *reader) move(to remoting.Pulled) (orderly.Fetched, error) {
 	from, log := r.next, r.claim.member.log.With("queue", r.claim.name.String())
 	switch {
-	case to.Reset:
-		r.next = to.Next
-		log.Info("rocketmq: the group's offset was reset", "from", from, "to", r.next)
 	case from > to.End:
 		// The broker suggests the end, which would skip whatever was stored since it lost its tail.
-		r.next = to.Oldest
 		log.Error("rocketmq: the offset is past the end of the queue, which has lost messages or was made anew; "+
-			"starting again at the oldest", "from", from, "to", r.next)
+			"starting again at the oldest", "from", from, "to", to.Oldest)
+		r.restartAt(to.Oldest)
+		return orderly.Fetched{}, nil
 	case to.Next <= from:
 		return orderly.Fetched{}, fmt.Errorf("rocketmq: the broker refuses offset %d, and has %d to %d", from, to.Oldest, to.End)
 	default:
@@ -180,8 +210,4 @@ func (r *reader) move(ctx context.Context, to remoting.Pulled) (orderly.Fetched,
 		}
 		return orderly.Fetched{Next: r.next}, nil
 	}
-	r.restart = true
-	r.revoke()
-	<-ctx.Done()
-	return orderly.Fetched{}, ctx.Err()
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
 	"github.com/evenkeel/evenkeel/core/route"
@@ -36,13 +34,7 @@ type Sink struct {
 	layouts     map[string]*queueLayout
 	maxBytes    int
 
-	mu     sync.Mutex
-	routes map[string]knownRoute
-}
-
-type knownRoute struct {
-	route remoting.Route
-	at    time.Time
+	routes *routeCache
 }
 
 var _ orderly.Sink = (*Sink)(nil)
@@ -55,7 +47,7 @@ func NewSink(cfg SinkConfig) (*Sink, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rocketmq: SinkConfig.%w", err)
 	}
-	s := &Sink{cluster: cluster, layouts: map[string]*queueLayout{}, routes: map[string]knownRoute{}, maxBytes: cfg.MaxMessageSize}
+	s := &Sink{cluster: cluster, layouts: map[string]*queueLayout{}, maxBytes: cfg.MaxMessageSize}
 	if s.maxBytes == 0 {
 		s.maxBytes = 4 << 20
 	}
@@ -78,12 +70,14 @@ func NewSink(cfg SinkConfig) (*Sink, error) {
 		}
 	}
 	s.nameServers = cluster.connect()
+	s.routes = &routeCache{nameServers: s.nameServers, topics: map[string]*knownRoute{}}
 	return s, nil
 }
 
 // Close ends the sink's connections. Close its producers first.
 func (s *Sink) Close() error {
 	s.nameServers.Pool.Close()
+	s.routes.wait()
 	return nil
 }
 
@@ -137,7 +131,7 @@ func (s *Sink) verify(ctx context.Context, topic string, layout *queueLayout) (o
 	if err != nil {
 		return remedyFor(err), err
 	}
-	route, err := s.route(ctx, topic, 0)
+	route, err := s.routes.lookUp(ctx, topic)
 	if err != nil && !remoting.Refused(err, remoting.TopicNotExist) {
 		return remedyFor(err), err
 	}
@@ -158,6 +152,9 @@ func (s *Sink) verify(ctx context.Context, topic string, layout *queueLayout) (o
 		if placement.Writable || layout.counts[broker] > 0 {
 			found[broker] = placement.WriteQueues
 		}
+		if count := layout.counts[broker]; placement.WriteQueues == count && placement.ReadQueues < count {
+			return orderly.GiveUp, fmt.Errorf("consumers read only %d of its %d queues on broker %q", placement.ReadQueues, count, broker)
+		}
 	}
 	return orderly.GiveUp, layout.check(found)
 }
@@ -167,23 +164,6 @@ func remedyFor(err error) orderly.Remedy {
 		return orderly.GiveUp
 	}
 	return orderly.Retry
-}
-
-// route returns the topic's route, from the name servers unless the last one is younger than maxAge.
-func (s *Sink) route(ctx context.Context, topic string, maxAge time.Duration) (remoting.Route, error) {
-	s.mu.Lock()
-	known := s.routes[topic]
-	s.mu.Unlock()
-	if time.Since(known.at) < maxAge {
-		return known.route, nil
-	}
-	route, err := s.nameServers.Route(ctx, topic)
-	if err == nil {
-		s.mu.Lock()
-		s.routes[topic] = knownRoute{route, time.Now()}
-		s.mu.Unlock()
-	}
-	return route, err
 }
 
 // Writer implements [orderly.Sink].

@@ -13,26 +13,23 @@ import (
 
 // writer stores one queue's batches on that queue's broker, and nowhere else.
 type writer struct {
-	sink  *Sink
-	queue remoting.Queue
-	// conn is nil after a failure. Only then, or when it has broken, is the broker looked up again.
-	conn *remoting.Conn
-	// master is the broker's last known address, which serves while the name servers are down.
-	master string
+	sink   *Sink
+	queue  remoting.Queue
+	conn   *remoting.Conn
+	failed bool
 }
 
-// routeMaxAge lets the queues of a topic share a look-up.
-const routeMaxAge = time.Second
+// routeAgeAfterFailure lets the queues of a topic share a look-up.
+const routeAgeAfterFailure = time.Second
 
 func (w *writer) write(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
 	if len(batch.Messages) == 0 {
 		return nil
 	}
 	failure := w.send(ctx, batch)
-	if failure.Err == nil {
+	if w.failed = failure.Err != nil; !w.failed {
 		return nil
 	}
-	w.conn = nil
 	if w.sink.nameServers.Pool.Closed() {
 		failure.Err, failure.Remedy = errSinkClosed, orderly.GiveUp
 	}
@@ -55,20 +52,25 @@ func (w *writer) send(ctx context.Context, batch orderly.Batch) orderly.SinkErro
 	return orderly.SinkError{}
 }
 
+// connect waits for a fresh route only when it needs a new connection: an old address may be another broker's by now,
+// and a broker does not check whose name a send bears.
 func (w *writer) connect(ctx context.Context) error {
-	if w.conn != nil && w.conn.Alive().Err() == nil {
+	connected, maxAge := w.conn != nil && w.conn.Alive().Err() == nil, refreshEvery
+	if w.failed || !connected {
+		maxAge = routeAgeAfterFailure
+	}
+	route, err := w.sink.routes.get(ctx, w.queue.Topic, maxAge, !connected)
+	switch placement := route[w.queue.BrokerName]; {
+	case placement.Master != "" && !placement.Writable: // the broker itself would take the messages
+		return errors.New("the topic is read-only on the broker; its keys wait for it")
+	case connected && (placement.Master == "" || placement.Master == w.conn.Addr()):
 		return nil
-	}
-	route, err := w.sink.route(ctx, w.queue.Topic, routeMaxAge)
-	if err == nil || remoting.Refused(err, remoting.TopicNotExist) {
-		// An old address may be another broker's by now, and a broker does not check whose name a send bears.
-		w.master = route[w.queue.BrokerName].Master
-	}
-	if w.master == "" {
+	case placement.Master == "":
 		return errors.Join(errors.New("no live master is known for the broker; its keys wait for it"), err)
+	default:
+		w.conn, err = w.sink.nameServers.Pool.Get(ctx, placement.Master)
+		return err
 	}
-	w.conn, err = w.sink.nameServers.Pool.Get(ctx, w.master)
-	return err
 }
 
 // judgeSend says what a failed send means. Whatever is not known to have stored nothing may have.

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/lifetime"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -52,10 +52,7 @@ type Source struct {
 	group  string
 	topics map[string]*subscription
 
-	mu      sync.Mutex
-	closed  bool
-	stop    context.CancelFunc // of the run under way, if any
-	running sync.WaitGroup
+	guard lifetime.Guard
 }
 
 // subscription is one topic as the user named it.
@@ -135,48 +132,21 @@ func parseTags(expression string) ([]string, error) {
 // Run implements [orderly.Source]. It returns an error if the cluster denies access before any broker has let it
 // join. A Source serves one call at a time.
 func (s *Source) Run(ctx context.Context, host orderly.Host) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	if err := s.begin(stop); err != nil {
-		return err
-	}
-	defer s.end()
-	m, err := newMember(s, host)
+	err := s.guard.Run(host.Stop, func() error {
+		m, err := newMember(s, host)
+		if err != nil {
+			return err
+		}
+		return m.run(ctx)
+	})
 	if err != nil {
-		return err
+		return fmt.Errorf("rocketmq: %w", err)
 	}
-	return m.run(ctx)
-}
-
-func (s *Source) begin(stop context.CancelFunc) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.closed:
-		return errors.New("rocketmq: the source is closed")
-	case s.stop != nil:
-		return errors.New("rocketmq: the source is in use; each Consume needs its own")
-	}
-	s.stop = stop
-	s.running.Add(1)
 	return nil
-}
-
-func (s *Source) end() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stop = nil
-	s.running.Done()
 }
 
 // Close stops a running Consume cleanly, and waits until the source has left its group.
 func (s *Source) Close() error {
-	s.mu.Lock()
-	s.closed = true
-	if s.stop != nil {
-		s.stop()
-	}
-	s.mu.Unlock()
-	s.running.Wait()
+	s.guard.Close()
 	return nil
 }

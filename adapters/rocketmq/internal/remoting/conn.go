@@ -133,6 +133,9 @@ func (d *Dialer) Dial(ctx context.Context, addr string) (*Conn, error) {
 // Alive returns a context that ends, with the cause, when the connection does.
 func (c *Conn) Alive() context.Context { return c.alive }
 
+// Addr returns the address that was dialled.
+func (c *Conn) Addr() string { return c.addr }
+
 // Changes yields when the broker says that a group joined on this connection has gained or lost a member.
 func (c *Conn) Changes() <-chan struct{} { return c.changes }
 

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"sync/atomic"
+	"slices"
+	"sync"
+	"time"
 )
 
 const (
@@ -32,49 +34,71 @@ type Placement struct {
 	Readable, Writable      bool
 }
 
-// NameServers asks whichever name server answers.
+// NameServers asks all name servers and joins their answers, since each knows only the brokers that have reached it.
 type NameServers struct {
 	Pool  *Pool
 	Addrs []string
-	// preferred is the index of the last one that answered.
-	preferred atomic.Int64
 }
+
+// stragglerWait is how long the other name servers get once one has answered.
+const stragglerWait = time.Second
 
 // Route returns the topic's route. The refusal TopicNotExist means that no live broker has the topic.
 func (n *NameServers) Route(ctx context.Context, topic string) (Route, error) {
-	body, err := n.ask(ctx, Command{Code: codeRoute, Fields: Fields{"topic": topic}})
-	if err != nil {
-		return nil, err
-	}
-	return decodeRoute(body)
+	return ask(ctx, n, Command{Code: codeRoute, Fields: Fields{"topic": topic}}, decodeRoute, func(p Placement) string { return p.Master })
 }
 
 // Masters returns the address of each live master, by broker name.
 func (n *NameServers) Masters(ctx context.Context) (map[string]string, error) {
-	body, err := n.ask(ctx, Command{Code: codeCluster})
+	return ask(ctx, n, Command{Code: codeCluster}, decodeMasters, func(addr string) string { return addr })
+}
+
+// ask takes each broker's entry from the first name server in the list that knows its master.
+func ask[M ~map[string]V, V any](ctx context.Context, n *NameServers, request Command, decode func([]byte) (M, error), master func(V) string) (M, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	hurry := sync.OnceValue(func() *time.Timer { return time.AfterFunc(stragglerWait, cancel) })
+	answers, failures := make([]M, len(n.Addrs)), make([]error, len(n.Addrs))
+	var asking sync.WaitGroup
+	for i, addr := range n.Addrs {
+		asking.Go(func() {
+			body, err := n.askOne(ctx, addr, request)
+			if err == nil {
+				answers[i], err = decode(body)
+			}
+			if err != nil {
+				failures[i] = fmt.Errorf("name server: %w", err)
+			} else if len(answers[i]) > 0 {
+				hurry()
+			}
+		})
+	}
+	asking.Wait()
+	hurry().Stop()
+	if !slices.Contains(failures, nil) {
+		return nil, errors.Join(failures...)
+	}
+	joined := M{}
+	for _, answer := range answers {
+		for broker, entry := range answer {
+			if master(joined[broker]) == "" {
+				joined[broker] = entry
+			}
+		}
+	}
+	return joined, nil
+}
+
+func (n *NameServers) askOne(ctx context.Context, addr string, request Command) ([]byte, error) {
+	conn, err := n.Pool.Get(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
-	return decodeMasters(body)
-}
-
-// ask goes on after a refusal too: a name server that has just started knows no broker yet.
-func (n *NameServers) ask(ctx context.Context, request Command) ([]byte, error) {
-	var failures []error
-	first := int(n.preferred.Load())
-	for i := range n.Addrs {
-		i = (first + i) % len(n.Addrs)
-		conn, err := n.Pool.Get(ctx, n.Addrs[i])
-		if err == nil {
-			var reply *Command
-			if reply, err = conn.Do(ctx, request); err == nil {
-				n.preferred.Store(int64(i))
-				return reply.Body, nil
-			}
-		}
-		failures = append(failures, fmt.Errorf("name server: %w", err))
+	reply, err := conn.Do(ctx, request)
+	if err != nil {
+		return nil, err
 	}
-	return nil, errors.Join(failures...)
+	return reply.Body, nil
 }
 
 type brokerData struct {

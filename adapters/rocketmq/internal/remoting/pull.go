@@ -1,6 +1,7 @@
 package remoting
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -31,9 +32,8 @@ type Pulled struct {
 	Records []byte
 	// Next is the offset to pull next. The queue holds those from Oldest up to, but not including, End.
 	Next, Oldest, End int64
-	// Moved says that Next does not follow from what was asked: that is outside the queue, or an operator has reset
-	// the group, in which case Reset is set too.
-	Moved, Reset bool
+	// Moved says that Next does not follow from what was asked: that is outside the queue, or the group was reset.
+	Moved bool
 }
 
 // Puller reads one queue.
@@ -42,6 +42,8 @@ type Puller struct {
 	Group string
 	Queue Queue
 	Tags  []string
+	// OnReset, if set, is told of an operator's reset. The broker says so in one reply only, whichever that is.
+	OnReset func(offset int64)
 }
 
 // Poll returns what follows offset, and waits a while if there is nothing.
@@ -55,7 +57,7 @@ func (p *Puller) Poll(ctx context.Context, offset int64) (Pulled, error) {
 		if plainErr != nil {
 			return Pulled{}, plainErr
 		}
-		if plain[0].Next != offset && len(held.replies) == 0 {
+		if plain[0].Moved || plain[0].Next != offset && len(held.replies) == 0 {
 			return plain[0], nil
 		}
 		reply, err = held.wait(ctx, nil)
@@ -78,16 +80,15 @@ func (p *Puller) Pull(ctx context.Context, offset int64, stride, stretches int) 
 		}
 	}()
 	pulled := make([]Pulled, stretches)
+	var failure error
 	for i, call := range calls {
 		reply, err := call.wait(ctx, nil)
 		if err == nil {
 			pulled[i], err = p.decode(reply)
 		}
-		if err != nil {
-			return nil, err
-		}
+		failure = cmp.Or(failure, err) // a later reply may still tell of a reset
 	}
-	return pulled, nil
+	return pulled, failure
 }
 
 func (p *Puller) start(ctx context.Context, offset int64, count int, hold time.Duration) *call {
@@ -116,8 +117,8 @@ func (p *Puller) decode(reply *Command) (Pulled, error) {
 	oldest, oldestErr := reply.number("minOffset")
 	end, endErr := reply.number("maxOffset")
 	moved := reply.Code == pullOffsetMoved
-	return Pulled{
-		Records: reply.Body, Next: next, Oldest: oldest, End: end,
-		Moved: moved, Reset: moved && reply.Remark == "OFFSET_RESET",
-	}, errors.Join(nextErr, oldestErr, endErr)
+	if moved && reply.Remark == "OFFSET_RESET" && nextErr == nil && p.OnReset != nil {
+		p.OnReset(next)
+	}
+	return Pulled{Records: reply.Body, Next: next, Oldest: oldest, End: end, Moved: moved}, errors.Join(nextErr, oldestErr, endErr)
 }
