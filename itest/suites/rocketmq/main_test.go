@@ -13,11 +13,12 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/itest"
-	"github.com/evenkeel/evenkeel/itest/internal/harness"
 )
 
 const (
 	patience = 2 * time.Minute
+	// shortLock lets a renewal take 8 s, since a broker shares the processors with the other clusters here.
+	shortLock = 24 * time.Second
 
 	accessKey, secretKey = "evenkeel", "correct-horse-battery"
 )
@@ -27,7 +28,10 @@ var (
 	// plain has one broker with default settings, which nothing disturbs.
 	plain = &lazyCluster{}
 	// hasty forgets locks and silent members too early for stock consumers.
-	hasty = &lazyCluster{cfg: harness.RocketMQConfig()}
+	hasty = &lazyCluster{cfg: itest.RocketMQConfig{
+		JavaFlags: []string{fmt.Sprint("-Drocketmq.broker.rebalance.lockMaxLiveTime=", shortLock.Milliseconds())},
+		Settings:  map[string]string{"channelExpiredTimeout": fmt.Sprint(shortLock.Milliseconds())},
+	}}
 	// secure has two brokers behind TLS and ACL, which one test stops.
 	secure = &lazyCluster{cfg: itest.RocketMQConfig{
 		Brokers: 2, TLS: true, Credentials: itest.Credentials{User: accessKey, Password: secretKey},
