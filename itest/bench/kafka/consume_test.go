@@ -40,24 +40,27 @@ func slowTail(key, value []byte) {
 func (l *backlog) drain(b *testing.B, consume consumer, do work) float64 {
 	ctx, stop := context.WithTimeout(b.Context(), 5*time.Minute)
 	defer stop()
-	var checker ordercheck.Checker
-	for i, last := range l.last {
-		checker.Expect(l.keys[i], last)
-	}
+	// Each key counts the starts and ends of its calls. ordercheck.Checker's map would cost more than a no-op consumer.
+	steps := make([]atomic.Uint64, len(l.keys))
 	var first sync.Once
 	var began, ended time.Time
 	var handled atomic.Int64
 	must(b, consume(ctx, l.topic, func(key, value []byte) {
 		first.Do(func() { began = time.Now() })
-		call := checker.Begin(0, key, ordercheck.Seq(value))
-		do(key, value)
-		call.End(true)
+		step, seq := &steps[binary.BigEndian.Uint32(value[keyNumberAt:])], ordercheck.Seq(value)
+		inTurn := step.Add(1) == 2*seq-1
+		if do(key, value); !inTurn || step.Add(1) != 2*seq {
+			b.Errorf("message %d of %s is out of turn", seq, key)
+			stop()
+		}
 		if handled.Add(1) == int64(l.messages) {
 			ended = time.Now()
 			stop()
 		}
 	}))
-	must(b, checker.Report().Err())
+	if n := handled.Load(); n != int64(l.messages) {
+		b.Fatalf("handled %d of %d messages", n, l.messages)
+	}
 	return float64(l.messages) / ended.Sub(began).Seconds()
 }
 

@@ -5,6 +5,7 @@ package kafka_test
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log"
@@ -27,6 +28,8 @@ const (
 	workers    = 256
 	buffer     = 4096
 	rounds     = 3
+
+	keyNumberAt = 16 // in a value
 )
 
 var (
@@ -94,7 +97,9 @@ func newBacklog(topic string, keys [][]byte) *backlog {
 // next returns the key's next message. Calls for different keys may overlap.
 func (l *backlog) next(key, size int) orderly.Message {
 	l.last[key]++
-	return orderly.Message{Topic: l.topic, Key: l.keys[key], Value: ordercheck.Stamp(l.last[key], size)}
+	value := ordercheck.Stamp(l.last[key], size)
+	binary.BigEndian.PutUint32(value[keyNumberAt:], uint32(key))
+	return orderly.Message{Topic: l.topic, Key: l.keys[key], Value: value}
 }
 
 func (l *backlog) fill(b *testing.B, messages, size int, pick func() int) *backlog {
