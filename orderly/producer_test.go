@@ -42,6 +42,9 @@ func (s *fakeSink) Queues(_ context.Context, topic string) (int, error) {
 	case "unreachable":
 		return 0, &orderly.SinkError{Err: errBoom, Remedy: orderly.Retry}
 	}
+	if s.queues.Load() < 0 {
+		return 0, errors.New("the route contradicts the layout")
+	}
 	return int(s.queues.Load()), nil
 }
 
@@ -276,14 +279,15 @@ func TestChangedQueueCountIsReportedAndNotFollowed(t *testing.T) {
 		sink.queues.Store(2)
 		var log logBook
 		p := newProducer(t, sink, orderly.ProducerConfig{Selector: route.Modulo, Logger: log.logger()})
-		for _, queues := range []int64{2, 4, 4} {
+		for _, queues := range []int64{2, -1, 4, 4} {
 			sink.queues.Store(queues)
 			equal(t, "send", p.Send(t.Context(), messages("3")...), nil)
 			pass(time.Minute)
 		}
 		pinned := newProducer(t, sink, orderly.ProducerConfig{Selector: route.Modulo, Queues: map[string]int{"t": 2, "u": 5}})
 		equal(t, "pinned send", pinned.Send(t.Context(), messages("3")...), nil)
-		equal(t, "batches", sink.batches.String(), "1 [3] 1 [3] 1 [3] 1 [3]")
+		equal(t, "batches", sink.batches.String(), "1 [3] 1 [3] 1 [3] 1 [3] 1 [3]")
+		contains(t, log.String(), "contradicts the layout")
 		equal(t, "reports", strings.Count(log.String(), "queue count has changed"), 1)
 		contains(t, fmt.Sprint(pinned.Send(t.Context(), orderly.Message{Topic: "u"})), `Queues["u"] is 5, but the topic has 4`)
 	})

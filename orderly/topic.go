@@ -56,13 +56,18 @@ func (p *Producer) topic(ctx context.Context, name string) (*topic, error) {
 			continue
 		}
 		lastErr = l.err
-		if failure, ok := errors.AsType[*SinkError](l.err); !ok || failure.Remedy != Retry {
+		if !passing(l.err) {
 			return nil, l.err
 		}
 		wait, cancel := context.WithTimeout(ctx, pause.Next())
 		p.unlockedWait(wait, p.life.Done())
 		cancel()
 	}
+}
+
+func passing(err error) bool {
+	failure, ok := errors.AsType[*SinkError](err)
+	return ok && failure.Remedy == Retry
 }
 
 func (p *Producer) look(name string, l *lookup) {
@@ -104,7 +109,11 @@ func (p *Producer) recount(t *topic) {
 	p.goroutines.Go(func() {
 		actual, err := p.sink.Queues(p.life, t.name)
 		if err != nil {
-			return // the writes report an outage
+			// The writes report an outage. A sink whose count is fixed by its settings gives a change as an error.
+			if !passing(err) && p.life.Err() == nil {
+				p.cfg.Logger.Error("orderly: the topic is no longer as it was; keys stay on their queues", "topic", t.name, "error", err)
+			}
+			return
 		}
 		p.mu.Lock()
 		changed := actual != t.reported
