@@ -95,7 +95,9 @@ func TestEveryKindOfFailureIsRetriedInPlace(t *testing.T) {
 				src := newFakeSource(1)
 				src.put(0, "a", "a", "b")
 				var calls trace
-				src.tune = func(l *orderly.Lease) { l.Failed = func(_ int, offset int64) { calls.add(fmt.Sprint("failed:", offset)) } }
+				src.tune = func(l *orderly.Lease) {
+					l.Failed = func(_ int, offset int64) { calls.add(fmt.Sprint("failed:", offset)) }
+				}
 				var log logBook
 				start(t, src, orderly.ConsumerConfig{Workers: 1, Logger: log.logger()}, func(_ context.Context, m orderly.Message) error {
 					calls.add(fmt.Sprintf("%s%s#%d", m.Key, m.Value, m.Attempt))

@@ -13,7 +13,7 @@ type Message struct {
 	Key     []byte
 	Value   []byte
 	Headers []Header
-	// Time is when the message was made. A Producer sets a zero Time to the present.
+	// Time is when the message was made. A Producer sets a zero Time to when it first tries to write the message.
 	Time time.Time
 
 	// ID names one send, so that a copy stored by a retry can be recognised. A Producer overwrites it, and it is empty

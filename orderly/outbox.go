@@ -2,10 +2,11 @@ package orderly
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"hash/maphash"
+	"runtime"
 	"slices"
+	"time"
 
 	"github.com/evenkeel/evenkeel/internal/retry"
 )
@@ -19,16 +20,16 @@ type outbox struct {
 	write Writer
 
 	// The Producer's lock guards these.
-	first, last *entry   // waiting, and sure not to be stored
-	writing     []*entry // being written, or in doubt since the last attempt
-	busy        bool
-	lastErr     error // of the last attempt, while it is being retried
-	lastCall    *call
-	chunk       []byte
+	waiting  backlog // sure not to be stored
+	writing  backlog // being written, or in doubt since the last attempt
+	busy     bool
+	lastErr  error // of the last attempt, while it is being retried
+	lastCall *call
+	chunk    []byte
 
 	// These belong to the goroutine.
 	batchLimit int // lowered when the broker refuses whole batches
-	messages   []Message
+	chosen     []int
 	failures   []*SinkError
 	batchKeys  map[uint64]struct{}
 	seed       maphash.Seed
@@ -56,28 +57,11 @@ func (o *outbox) keep(b []byte) []byte {
 	return slices.Clip(o.chunk[start:])
 }
 
-func (o *outbox) push(e *entry) {
-	if o.last == nil {
-		o.first = e
-	} else {
-		o.last.next = e
-	}
-	o.last = e
+func (o *outbox) push(msg *Message, t *ticket) {
+	o.waiting.add(msg, t)
 	if !o.busy {
 		o.busy = true
 		o.p.goroutines.Go(o.run)
-	}
-}
-
-// unlink takes e, which follows previous, off the waiting list.
-func (o *outbox) unlink(previous, e *entry) {
-	if previous == nil {
-		o.first = e.next
-	} else {
-		previous.next = e.next
-	}
-	if o.last == e {
-		o.last = previous
 	}
 }
 
@@ -85,6 +69,8 @@ func (o *outbox) run() {
 	p := o.p
 	pause := retry.New(p.cfg.RetryMin, p.cfg.RetryMax)
 	for {
+		// Senders that are ready to run, such as those that the last batch has just released, get to join this one.
+		runtime.Gosched()
 		again, ok := o.nextBatch()
 		o.notices.deliver()
 		if !ok {
@@ -93,12 +79,13 @@ func (o *outbox) run() {
 			}
 			continue
 		}
-		o.messages = o.messages[:0]
-		for _, e := range o.writing {
-			o.messages = append(o.messages, e.msg)
+		now := time.Now()
+		for i := range o.writing.msgs {
+			if msg := &o.writing.msgs[i]; msg.Time.IsZero() {
+				msg.Time = now
+			}
 		}
-		errs := o.write(p.life, Batch{Messages: o.messages, Again: again})
-		clear(o.messages)
+		errs := o.write(p.life, Batch{Messages: o.writing.msgs, Again: again})
 		retryErr := o.settle(errs)
 		o.notices.deliver()
 		if retryErr == nil {
@@ -116,7 +103,9 @@ func (o *outbox) run() {
 func (o *outbox) retire() bool {
 	o.p.mu.Lock()
 	defer o.p.mu.Unlock()
-	if o.busy = o.first != nil; !o.busy {
+	if o.busy = len(o.waiting.msgs) > 0; !o.busy {
+		o.waiting.shed()
+		o.writing.shed()
 		o.lastErr, o.lastCall = nil, nil
 	}
 	return !o.busy
@@ -131,70 +120,81 @@ func (o *outbox) nextBatch() (again, ok bool) {
 		o.abandon()
 		return false, false
 	}
-	if len(o.writing) > 0 {
+	if len(o.writing.msgs) > 0 {
 		return true, true
 	}
+	if len(o.waiting.msgs) == 0 {
+		return false, false
+	}
 	p.recount(o.topic)
+	if !p.traits.OnePerKey && len(o.waiting.msgs) <= o.batchLimit && o.waiting.bytes <= p.traits.BatchBytes {
+		o.waiting, o.writing = o.writing, o.waiting
+	} else {
+		o.waiting.takeFront(o.choose(), &o.writing)
+	}
+	return false, true
+}
+
+// choose returns the indexes of the waiting messages that make the next batch. The first is always among them.
+func (o *outbox) choose() []int {
+	traits := &o.p.traits
 	clear(o.batchKeys)
-	size, passed := 0, 0
-	var previous *entry
+	o.chosen = o.chosen[:0]
+	size := 0
 	// Passing over messages is bounded, or one busy key would make each batch cost as much as the whole buffer.
-	for e := o.first; e != nil && len(o.writing) < o.batchLimit && passed < 4*p.traits.BatchMessages; e = e.next {
-		if p.traits.OnePerKey {
-			key := maphash.Bytes(o.seed, e.msg.Key)
+	for i := range min(len(o.waiting.msgs), 4*max(traits.BatchMessages, 1)) {
+		if traits.OnePerKey {
+			key := maphash.Bytes(o.seed, o.waiting.msgs[i].Key)
 			if _, taken := o.batchKeys[key]; taken {
-				previous = e
-				passed++
 				continue
 			}
 			o.batchKeys[key] = struct{}{}
 		}
-		if size += e.size; size > p.traits.BatchBytes && len(o.writing) > 0 {
+		if size += o.waiting.tickets[i].size; i > 0 && (size > traits.BatchBytes || len(o.chosen) == o.batchLimit) {
 			break
 		}
-		o.unlink(previous, e)
-		o.writing = append(o.writing, e)
+		o.chosen = append(o.chosen, i)
 	}
-	return false, len(o.writing) > 0
+	return o.chosen
 }
 
 // settle acts on the result of a write. It returns the error, if any, that calls for a back-off.
 func (o *outbox) settle(errs []SinkError) (retryErr error) {
 	p := o.p
-	batch := len(o.writing)
+	batch := len(o.writing.msgs)
 	o.spread(errs)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var failedKeys map[string]error
-	kept, inDoubt := o.writing[:0], false
-	for i, e := range o.writing {
+	inDoubt := false
+	o.writing.retain(func(i int, msg *Message, t *ticket) bool {
 		failure := o.failures[i]
 		if failure == nil {
-			p.conclude(e, Result{Outcome: Stored}, &o.notices)
-			continue
+			p.conclude(msg, t, Result{Outcome: Stored}, &o.notices)
+			return false
 		}
-		e.inDoubt = e.inDoubt || failure.MaybeStored
+		t.inDoubt = t.inDoubt || failure.MaybeStored
 		switch {
 		case failure.Remedy == Retry || p.life.Err() != nil:
-			retryErr = failure.Err
-			kept, inDoubt = append(kept, e), inDoubt || e.inDoubt
-		case failure.Remedy == Split && batch > 1 && !e.inDoubt:
+			retryErr, inDoubt = failure.Err, inDoubt || t.inDoubt
+			return true
+		case failure.Remedy == Split && batch > 1 && !t.inDoubt:
 			o.batchLimit = batch / 2
-			kept = append(kept, e)
-		default:
-			if failedKeys == nil {
-				failedKeys = map[string]error{}
-			}
-			failedKeys[string(e.msg.Key)] = failure.Err
-			p.conclude(e, e.failure(failure.Err), &o.notices)
+			return true
 		}
-	}
-	o.writing, o.lastErr = kept, retryErr
+		if failedKeys == nil {
+			failedKeys = map[string]error{}
+		}
+		failedKeys[string(msg.Key)] = failure.Err
+		p.conclude(msg, t, t.failure(failure.Err), &o.notices)
+		return false
+	})
+	o.lastErr = retryErr
 	if !inDoubt {
-		o.requeue()
+		o.waiting.putBack(&o.writing) // where a cancelled Send can withdraw its part
 	}
 	if failedKeys != nil {
-		o.failQueued(failedKeys, func(*entry) error { return nil }, &o.notices)
+		o.failQueued(failedKeys, func(*ticket) error { return nil }, &o.notices)
 	}
 	if len(errs) == 0 && batch == o.batchLimit {
 		o.batchLimit = min(batch+batch/8+1, max(p.traits.BatchMessages, 1))
@@ -204,7 +204,7 @@ func (o *outbox) settle(errs []SinkError) (retryErr error) {
 
 // spread sets failures to each written message's error, or nil.
 func (o *outbox) spread(errs []SinkError) {
-	o.failures = append(o.failures[:0], make([]*SinkError, len(o.writing))...)
+	o.failures = append(o.failures[:0], make([]*SinkError, len(o.writing.msgs))...)
 	for i := range errs {
 		if errs[i].Indexes == nil {
 			for index := range o.failures {
@@ -217,42 +217,22 @@ func (o *outbox) spread(errs []SinkError) {
 	}
 }
 
-func (e *entry) failure(cause error) Result {
-	if e.inDoubt {
-		return Result{Unknown, cause}
-	}
-	return Result{NotStored, cause}
-}
-
-// requeue puts the batch back in front of the waiting messages, where a cancelled Send can withdraw its part.
-func (o *outbox) requeue() {
-	for _, e := range slices.Backward(o.writing) {
-		e.next, o.first, o.last = o.first, e, cmp.Or(o.last, e)
-	}
-	o.writing = o.writing[:0]
-}
-
 // failQueued fails the waiting messages for which cause gives an error, and all that are behind a failed one of their
 // key. It adds to failedKeys, which starts with the keys that have failed already.
-func (o *outbox) failQueued(failedKeys map[string]error, cause func(*entry) error, later *notices) {
-	var previous *entry
-	for e := o.first; e != nil; {
-		next := e.next
-		err := cause(e)
+func (o *outbox) failQueued(failedKeys map[string]error, cause func(*ticket) error, later *notices) {
+	o.waiting.retain(func(_ int, msg *Message, t *ticket) bool {
+		err := cause(t)
 		if err != nil {
-			failedKeys[string(e.msg.Key)] = err
-		} else if earlier, failed := failedKeys[string(e.msg.Key)]; failed {
+			failedKeys[string(msg.Key)] = err
+		} else if earlier, failed := failedKeys[string(msg.Key)]; failed {
 			// The cause is given as text: this message's own context was not cancelled, nor is it too large.
 			err = fmt.Errorf("%w: %s", ErrPredecessor, earlier.Error())
-		}
-		if err == nil {
-			previous = e
 		} else {
-			o.unlink(previous, e)
-			o.p.conclude(e, e.failure(err), later)
+			return true
 		}
-		e = next
-	}
+		o.p.conclude(msg, t, t.failure(err), later)
+		return false
+	})
 }
 
 // abandon fails everything, because the Producer is closed.
@@ -261,6 +241,6 @@ func (o *outbox) abandon() {
 	if o.lastErr != nil {
 		cause = fmt.Errorf("%w, after: %w", ErrClosed, o.lastErr)
 	}
-	o.requeue()
-	o.failQueued(map[string]error{}, func(*entry) error { return cause }, &o.notices)
+	o.waiting.putBack(&o.writing)
+	o.failQueued(map[string]error{}, func(*ticket) error { return cause }, &o.notices)
 }

@@ -5,22 +5,6 @@ import (
 	"sync/atomic"
 )
 
-// entry is a message that a Producer has accepted.
-type entry struct {
-	msg  Message
-	size int
-	next *entry
-	// inDoubt says that some attempt may have stored it.
-	inDoubt bool
-	cohort  *cohort
-
-	// Who hears of the outcome: a Send that still waits, or the caller of SendAsync.
-	call  *call
-	index int
-	async bool
-	done  func(error)
-}
-
 // call is one blocking Send. The Producer's lock guards it until done is closed.
 type call struct {
 	results  []Result
@@ -134,24 +118,22 @@ func (n *notices) deliver() {
 	*n = (*n)[:0]
 }
 
-// conclude gives an entry, which is on no list, its outcome. It needs the lock.
-func (p *Producer) conclude(e *entry, result Result, later *notices) {
+// conclude gives a message its outcome. It needs the lock, and the caller drops the message.
+func (p *Producer) conclude(msg *Message, t *ticket, result Result, later *notices) {
 	p.held--
-	p.heldBytes -= e.size
+	p.heldBytes -= t.size
 	p.offerRoom()
-	if e.call != nil {
-		e.call.record(e.index, &e.msg, result)
+	if t.call != nil {
+		t.call.record(t.index, msg, result)
 	}
-	if e.async && result.Err != nil {
-		p.pause(&e.msg, result.Err)
+	if t.async && result.Err != nil {
+		p.pause(msg, result.Err)
 	}
-	if e.done != nil {
-		*later = append(*later, notice{e.done, result.sendError(), e.cohort})
+	if t.done != nil {
+		*later = append(*later, notice{t.done, result.sendError(), t.cohort})
 	} else {
-		e.cohort.release()
+		t.cohort.release()
 	}
-	*e = entry{next: p.spare}
-	p.spare = e
 }
 
 // withdraw ends a Send whose context has ended.
@@ -168,14 +150,14 @@ func (p *Producer) withdraw(c *call, cause error) {
 		if o.lastErr != nil {
 			cause = fmt.Errorf("%w, after: %w", cause, o.lastErr)
 		}
-		for _, e := range o.writing {
-			if e.call == c {
-				c.record(e.index, &e.msg, Result{Unknown, cause})
-				e.call = nil
+		for i := range o.writing.tickets {
+			if t := &o.writing.tickets[i]; t.call == c {
+				c.record(t.index, &o.writing.msgs[i], Result{Unknown, cause})
+				t.call = nil
 			}
 		}
-		o.failQueued(map[string]error{}, func(e *entry) error {
-			if e.call == c {
+		o.failQueued(map[string]error{}, func(t *ticket) error {
+			if t.call == c {
 				return cause
 			}
 			return nil

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
-	"time"
 
 	"golang.org/x/time/rate"
 )
@@ -37,7 +36,6 @@ type Producer struct {
 	room            chan struct{} // closed when they fall; nil while nobody waits
 	cohort          *cohort
 	sent            int64
-	spare           *entry
 }
 
 type topicKey struct{ topic, key string }
@@ -107,8 +105,7 @@ func (p *Producer) submit(ctx context.Context, c *call, msgs []Message) {
 			c.record(i, msg, Result{NotStored, err})
 			continue
 		}
-		e := p.accept(o, msg)
-		e.call, e.index = c, i
+		p.accept(o, msg, ticket{call: c, index: i})
 		c.uses(o)
 	}
 }
@@ -136,8 +133,7 @@ func (p *Producer) SendAsync(ctx context.Context, msg Message, done func(error))
 		p.pause(&msg, err)
 		return Result{NotStored, err}.sendError()
 	}
-	e := p.accept(o, &msg)
-	e.async, e.done = true, done
+	p.accept(o, &msg, ticket{async: true, done: done})
 	return nil
 }
 
@@ -222,32 +218,23 @@ func (p *Producer) route(t *topic, msg *Message) (*outbox, error) {
 }
 
 // accept queues a copy of the message. It needs the lock.
-func (p *Producer) accept(o *outbox, msg *Message) *entry {
-	e := p.spare
-	if e == nil {
-		e = new(entry)
-	}
-	p.spare, e.next = e.next, nil
-	e.size, e.cohort = msg.size(), p.cohort
-	e.msg = Message{Topic: msg.Topic, Key: o.keep(msg.Key), Value: o.keep(msg.Value), Time: msg.Time}
+func (p *Producer) accept(o *outbox, msg *Message, t ticket) {
+	own := Message{Topic: msg.Topic, Key: o.keep(msg.Key), Value: o.keep(msg.Value), Time: msg.Time}
 	if len(msg.Headers) > 0 {
-		e.msg.Headers = make([]Header, len(msg.Headers))
+		own.Headers = make([]Header, len(msg.Headers))
 		for i, h := range msg.Headers {
-			e.msg.Headers[i] = Header{h.Key, o.keep(h.Value)}
+			own.Headers[i] = Header{h.Key, o.keep(h.Value)}
 		}
-	}
-	if e.msg.Time.IsZero() {
-		e.msg.Time = time.Now()
 	}
 	if p.traits.NeedsID {
 		p.sent++
-		e.msg.ID = p.idPrefix + strconv.FormatInt(p.sent, 36)
+		own.ID = p.idPrefix + strconv.FormatInt(p.sent, 36)
 	}
+	t.size, t.cohort = msg.size(), p.cohort
 	p.held++
-	p.heldBytes += e.size
+	p.heldBytes += t.size
 	p.cohort.open.Add(1)
-	o.push(e)
-	return e
+	o.push(&own, &t)
 }
 
 // Flush waits until every message that was queued before the call has its outcome, and its done function has returned.

@@ -20,8 +20,8 @@ type Sink interface {
 }
 
 // Writer tries once to store a batch, in order, and returns what failed: nothing means that the broker has given its
-// strongest acknowledgement for all of it. It returns promptly when ctx ends, times out by itself, and keeps nothing of
-// the batch. Calls of one Writer never overlap; those of different Writers do.
+// strongest acknowledgement for all of it. It returns promptly when ctx ends, times out by itself, and neither keeps
+// nor changes the batch. Calls of one Writer never overlap; those of different Writers do.
 type Writer func(ctx context.Context, batch Batch) []SinkError
 
 // Traits are the facts about a broker that a Producer needs.

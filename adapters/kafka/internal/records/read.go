@@ -20,6 +20,9 @@ import (
 // maxUnpacked bounds what one compressed batch may grow to.
 const maxUnpacked = 256 << 20
 
+// slabSize is how much small messages share of one allocation.
+const slabSize = 2 << 10
+
 // Aborted is a transaction that was rolled back, as a fetch lists it.
 type Aborted = kmsg.FetchResponseTopicPartitionAbortedTransaction
 
@@ -58,6 +61,7 @@ type Reader struct {
 	batch   kmsg.RecordBatch
 	records []byte // what is left of batch
 	record  kmsg.Record
+	slab    []byte // the unused end of the last allocation
 }
 
 // Reset starts on batches, which came from [Whole], and takes aborted over.
@@ -70,7 +74,7 @@ func (r *Reader) Reset(batches []byte, aborted []Aborted) {
 func (r *Reader) Done() bool { return len(r.batches) == 0 && len(r.records) == 0 }
 
 // Read appends messages from offset from on, until msgs has limit of them or the data ends. They share no memory with
-// the batches or with each other, so one that is kept holds nothing else alive.
+// the batches, so one that is kept holds at most slabSize more bytes alive.
 func (r *Reader) Read(msgs []orderly.Message, from int64, limit int) ([]orderly.Message, error) {
 	for len(msgs) < limit && !r.Done() {
 		var err error
@@ -163,13 +167,15 @@ func (r *Reader) fill(msg *orderly.Message) {
 	for _, h := range record.Headers {
 		size += len(h.Value)
 	}
-	own := make([]byte, size)
+	if size > len(r.slab) || r.slab == nil {
+		r.slab = make([]byte, max(size, min(slabSize, size+len(r.records))))
+	}
 	keep := func(b []byte) []byte {
 		if b == nil {
 			return nil
 		}
-		n := copy(own, b)
-		b, own = own[:n:n], own[n:]
+		n := copy(r.slab, b)
+		b, r.slab = r.slab[:n:n], r.slab[n:]
 		return b
 	}
 	msg.Topic, msg.Key, msg.Value = r.Topic, keep(record.Key), keep(record.Value)
