@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -26,7 +27,24 @@ func openKafka(ctx context.Context, addr, topic string) (c cluster, err error) {
 	c.newSource = func() (source, error) {
 		return kafka.NewSource(kafka.SourceConfig{Brokers: []string{addr}, Group: topic, Topics: []string{topic}})
 	}
+	awaitKafkaTopic(ctx, addr, topic)
 	return c, nil
+}
+
+// awaitKafkaTopic gives a busy broker a minute to learn of the new topic. What is still wrong then, the run reports.
+func awaitKafkaTopic(ctx context.Context, addr, topic string) {
+	probe, err := kafka.NewSink(kafka.SinkConfig{Brokers: []string{addr}})
+	if err != nil {
+		return
+	}
+	defer probe.Close()
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		if _, err := probe.Queues(ctx, topic); !errors.Is(err, kafkago.UnknownTopicOrPartition) || ctx.Err() != nil {
+			return
+		}
+	}
 }
 
 func createKafkaTopic(ctx context.Context, addr, topic string) (remove func() error, err error) {

@@ -96,7 +96,7 @@ func runReadmeProgram(t *testing.T, version string, env []string) {
 	dir := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(strings.ReplaceAll(program, "localhost:9092", cluster.ListenAddrs()[0])), 0o644))
 	run(t, dir, env, "go", "mod", "init", "example.com/shop")
-	run(t, dir, env, "go", "mod", "edit", "-require", modulePath+"@"+version)
+	run(t, dir, env, "go", "get", modulePath+"@"+version)
 	run(t, dir, env, "go", "build", "-o", "shop")
 
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
