@@ -1,6 +1,9 @@
 package orderly
 
-import "slices"
+import (
+	"slices"
+	"sync"
+)
 
 // backlog is messages that a Producer has accepted, in order. They lie side by side, apart from their tickets, so that a
 // whole backlog becomes a batch without a copy.
@@ -72,16 +75,24 @@ func (b *backlog) takeFront(indexes []int, into *backlog) {
 	b.msgs, b.tickets = b.msgs[taken:], b.tickets[taken:]
 }
 
-// putBack moves all of front to the start of b.
-func (b *backlog) putBack(front *backlog) {
-	b.msgs, b.tickets = slices.Insert(b.msgs, 0, front.msgs...), slices.Insert(b.tickets, 0, front.tickets...)
-	b.bytes += front.bytes
-	front.retain(func(int, *Message, *ticket) bool { return false })
+// absorb moves all of next, which is then no longer to be used, to the end of b.
+func (b *backlog) absorb(next *backlog) {
+	b.msgs, b.tickets = append(b.msgs, next.msgs...), append(b.tickets, next.tickets...)
+	b.bytes += next.bytes
+	next.free()
 }
 
-// shed frees the room of an empty backlog that has grown large, or each of many queues would keep its peak.
-func (b *backlog) shed() {
-	if cap(b.msgs) > 1024 {
-		*b = backlog{}
-	}
+// backlogs lets busy queues reuse their room, and idle ones keep none.
+var backlogs = sync.Pool{New: func() any { return new(backlog) }}
+
+func newBacklog() *backlog {
+	b, _ := backlogs.Get().(*backlog)
+	return b
+}
+
+func (b *backlog) free() {
+	clear(b.msgs)
+	clear(b.tickets)
+	*b = backlog{msgs: b.msgs[:0], tickets: b.tickets[:0]}
+	backlogs.Put(b)
 }

@@ -84,6 +84,8 @@ type consumer struct {
 	work          sync.Cond
 	workers, idle int
 	waking        bool // a worker is on its way to the ready list, and will wake the next if there is more
+	standing      bool // a worker stands by
+	tempo         tempo
 	stopped       bool
 	running       sync.WaitGroup
 

@@ -319,3 +319,27 @@ func TestLoanThatAnotherQueueRepaysIsOffered(t *testing.T) {
 		contains(t, handled.String(), "late2")
 	})
 }
+
+// This runs in real time, because only there can handlers be quick enough for workers to stand by.
+func TestBlockedCallsAmongQuickOnesHoldNothingUp(t *testing.T) {
+	const blockers, between = 5, 10_000
+	src := newFakeSource(1)
+	for i := range blockers {
+		src.put(0, numbered("k", between)...)
+		src.put(0, fmt.Sprint("blocker", i))
+	}
+	ctx, stop := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer stop()
+	var blocked atomic.Int32
+	err := orderly.Consume(ctx, src, func(_ context.Context, m orderly.Message) error {
+		if m.Key[0] == 'b' {
+			if blocked.Add(1) == blockers {
+				stop()
+			}
+			<-ctx.Done()
+		}
+		return nil
+	}, orderly.ConsumerConfig{})
+	equal(t, "result", err, nil)
+	equal(t, "calls that blocked at once", blocked.Load(), blockers)
+}

@@ -20,8 +20,8 @@ type outbox struct {
 	write Writer
 
 	// The Producer's lock guards these.
-	waiting  backlog // sure not to be stored
-	writing  backlog // being written, or in doubt since the last attempt
+	waiting  []*backlog // sure not to be stored; each is about one batch, and none is empty
+	writing  *backlog   // being written, or in doubt since the last attempt; else nil
 	busy     bool
 	lastErr  error // of the last attempt, while it is being retried
 	lastCall *call
@@ -57,8 +57,15 @@ func (o *outbox) keep(b []byte) []byte {
 	return slices.Clip(o.chunk[start:])
 }
 
+func (o *outbox) oneBatch(messages, bytes, limit int) bool {
+	return messages <= limit && bytes <= o.p.traits.BatchBytes
+}
+
 func (o *outbox) push(msg *Message, t *ticket) {
-	o.waiting.add(msg, t)
+	if last := len(o.waiting) - 1; last < 0 || !o.oneBatch(len(o.waiting[last].msgs)+1, o.waiting[last].bytes+t.size, o.p.traits.BatchMessages) {
+		o.waiting = append(o.waiting, newBacklog())
+	}
+	o.waiting[len(o.waiting)-1].add(msg, t)
 	if !o.busy {
 		o.busy = true
 		o.p.goroutines.Go(o.run)
@@ -103,9 +110,7 @@ func (o *outbox) run() {
 func (o *outbox) retire() bool {
 	o.p.mu.Lock()
 	defer o.p.mu.Unlock()
-	if o.busy = len(o.waiting.msgs) > 0; !o.busy {
-		o.waiting.shed()
-		o.writing.shed()
+	if o.busy = len(o.waiting) > 0; !o.busy {
 		o.lastErr, o.lastCall = nil, nil
 	}
 	return !o.busy
@@ -120,37 +125,62 @@ func (o *outbox) nextBatch() (again, ok bool) {
 		o.abandon()
 		return false, false
 	}
-	if len(o.writing.msgs) > 0 {
+	if o.writing != nil {
 		return true, true
 	}
-	if len(o.waiting.msgs) == 0 {
+	if len(o.waiting) == 0 {
 		return false, false
 	}
 	p.recount(o.topic)
-	if !p.traits.OnePerKey && len(o.waiting.msgs) <= o.batchLimit && o.waiting.bytes <= p.traits.BatchBytes {
-		o.waiting, o.writing = o.writing, o.waiting
-	} else {
-		o.waiting.takeFront(o.choose(), &o.writing)
+	first := o.waiting[0]
+	if !p.traits.OnePerKey && o.oneBatch(len(first.msgs), first.bytes, o.batchLimit) {
+		o.writing, o.waiting = first, slices.Delete(o.waiting, 0, 1)
+		return false, true
 	}
+	// Passing over messages is bounded, or one busy key would make each batch cost as much as the whole buffer.
+	for p.traits.OnePerKey && len(o.waiting) > 1 && len(first.msgs) < 3*p.traits.BatchMessages {
+		first.absorb(o.waiting[1])
+		o.waiting = slices.Delete(o.waiting, 1, 2)
+	}
+	o.writing = newBacklog()
+	first.takeFront(o.choose(first), o.writing)
+	o.dropEmpty()
 	return false, true
 }
 
-// choose returns the indexes of the waiting messages that make the next batch. The first is always among them.
-func (o *outbox) choose() []int {
+func (o *outbox) dropEmpty() {
+	o.waiting = slices.DeleteFunc(o.waiting, func(b *backlog) bool {
+		if len(b.msgs) > 0 {
+			return false
+		}
+		b.free()
+		return true
+	})
+}
+
+// requeue puts what is left of the batch in front of the waiting messages, where a cancelled Send can withdraw its part.
+func (o *outbox) requeue() {
+	if o.writing != nil {
+		o.waiting, o.writing = slices.Insert(o.waiting, 0, o.writing), nil
+		o.dropEmpty()
+	}
+}
+
+// choose returns the indexes of the messages that make the next batch. The first is always among them.
+func (o *outbox) choose(from *backlog) []int {
 	traits := &o.p.traits
 	clear(o.batchKeys)
 	o.chosen = o.chosen[:0]
 	size := 0
-	// Passing over messages is bounded, or one busy key would make each batch cost as much as the whole buffer.
-	for i := range min(len(o.waiting.msgs), 4*max(traits.BatchMessages, 1)) {
+	for i := range from.msgs {
 		if traits.OnePerKey {
-			key := maphash.Bytes(o.seed, o.waiting.msgs[i].Key)
+			key := maphash.Bytes(o.seed, from.msgs[i].Key)
 			if _, taken := o.batchKeys[key]; taken {
 				continue
 			}
 			o.batchKeys[key] = struct{}{}
 		}
-		if size += o.waiting.tickets[i].size; i > 0 && (size > traits.BatchBytes || len(o.chosen) == o.batchLimit) {
+		if size += from.tickets[i].size; i > 0 && !o.oneBatch(len(o.chosen)+1, size, o.batchLimit) {
 			break
 		}
 		o.chosen = append(o.chosen, i)
@@ -191,7 +221,7 @@ func (o *outbox) settle(errs []SinkError) (retryErr error) {
 	})
 	o.lastErr = retryErr
 	if !inDoubt {
-		o.waiting.putBack(&o.writing) // where a cancelled Send can withdraw its part
+		o.requeue()
 	}
 	if failedKeys != nil {
 		o.failQueued(failedKeys, func(*ticket) error { return nil }, &o.notices)
@@ -220,7 +250,7 @@ func (o *outbox) spread(errs []SinkError) {
 // failQueued fails the waiting messages for which cause gives an error, and all that are behind a failed one of their
 // key. It adds to failedKeys, which starts with the keys that have failed already.
 func (o *outbox) failQueued(failedKeys map[string]error, cause func(*ticket) error, later *notices) {
-	o.waiting.retain(func(_ int, msg *Message, t *ticket) bool {
+	survives := func(_ int, msg *Message, t *ticket) bool {
 		err := cause(t)
 		if err != nil {
 			failedKeys[string(msg.Key)] = err
@@ -232,7 +262,11 @@ func (o *outbox) failQueued(failedKeys map[string]error, cause func(*ticket) err
 		}
 		o.p.conclude(msg, t, t.failure(err), later)
 		return false
-	})
+	}
+	for _, b := range o.waiting {
+		b.retain(survives)
+	}
+	o.dropEmpty()
 }
 
 // abandon fails everything, because the Producer is closed.
@@ -241,6 +275,6 @@ func (o *outbox) abandon() {
 	if o.lastErr != nil {
 		cause = fmt.Errorf("%w, after: %w", ErrClosed, o.lastErr)
 	}
-	o.waiting.putBack(&o.writing)
+	o.requeue()
 	o.failQueued(map[string]error{}, func(*ticket) error { return cause }, &o.notices)
 }

@@ -150,7 +150,7 @@ func (p *Producer) withdraw(c *call, cause error) {
 		if o.lastErr != nil {
 			cause = fmt.Errorf("%w, after: %w", cause, o.lastErr)
 		}
-		for i := range o.writing.tickets {
+		for i := 0; o.writing != nil && i < len(o.writing.tickets); i++ {
 			if t := &o.writing.tickets[i]; t.call == c {
 				c.record(t.index, &o.writing.msgs[i], Result{Unknown, cause})
 				t.call = nil

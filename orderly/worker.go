@@ -14,7 +14,7 @@ import (
 // wakeWorker sends one worker to the ready list, and that one sends the next. Quick handlers thus keep few goroutines
 // busy, and slow ones fill the pool. It needs the lock.
 func (c *consumer) wakeWorker() {
-	if c.waking || c.ready.first == nil {
+	if c.waking || c.ready.first == nil || c.standing && c.atWork() > 1 {
 		return
 	}
 	if c.idle > 0 {
@@ -64,6 +64,7 @@ func (c *consumer) worker() {
 			c.idle++
 			c.work.Wait()
 			c.waking = false
+			c.standBy()
 			continue
 		}
 		c.setState(it, stateRunning)
@@ -167,6 +168,7 @@ func (c *consumer) reportFailure(it *item, err error) {
 // settle acts on the result of an attempt. It needs the lock.
 func (c *consumer) settle(it *item, err error) {
 	l := it.feed.lease
+	c.tempo.settled++
 	switch {
 	case l.closed:
 		c.remove(it)

@@ -86,7 +86,7 @@ func startFetcher(g *generation, starts []orderly.Checkpoint) *fetcher {
 func (f *fetcher) wait() { f.goroutines.Wait() }
 
 // decodeAtOnce bounds what is held decoded outside the consumer's buffer, across all partitions.
-const decodeAtOnce = 1024
+const decodeAtOnce = 4096
 
 // fetch is Lease.Fetch.
 func (f *fetcher) fetch(ctx context.Context, queue int, spare []orderly.Message) (orderly.Fetched, error) {
@@ -100,7 +100,7 @@ func (f *fetcher) fetch(ctx context.Context, queue int, spare []orderly.Message)
 			}
 		}
 	}
-	msgs, err := p.reader.Read(spare, p.reading.from, max(decodeAtOnce/len(f.partitions), 32))
+	msgs, err := p.reader.Read(spare, p.reading.from, min(max(decodeAtOnce/len(f.partitions), 32), 1024))
 	if err != nil {
 		// Going past it would lose messages.
 		f.fail(fmt.Errorf("partition %v: %w", p.queue(), err))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 
@@ -13,9 +14,11 @@ import (
 )
 
 const (
-	// maxRequests is how many produce requests a broker has from one Sink at a time. Batches that are ready meanwhile
-	// share the next.
-	maxRequests     = 2
+	// A broker spends more on a request than on a small batch, so batches that are ready while a request is under way
+	// share the next. They get one of their own if they add up to worthARequest, or have waited for overtakeAfter.
+	worthARequest   = 64 << 10
+	overtakeAfter   = 5 * time.Millisecond
+	maxRequests     = 4
 	maxRequestBytes = 8 << 20
 	// replicationWait is how long a leader waits for its followers.
 	replicationWait = 10 * time.Second
@@ -40,7 +43,9 @@ type pipe struct {
 
 	// The Sink's lock guards these.
 	waiting  []*parcel
+	bytes    int // in waiting
 	requests int
+	overtake *time.Timer // set while waiting ones have no request of their own coming
 
 	// asking keeps a thousand partitions that start at once from opening a thousand connections.
 	asking chan struct{}
@@ -68,15 +73,47 @@ func (p *pipe) send(parcel *parcel) {
 		return
 	}
 	p.waiting = append(p.waiting, parcel)
+	p.bytes += len(parcel.batch)
+	if p.requests == 0 || p.bytes >= worthARequest {
+		p.startRequest()
+	} else {
+		p.armOvertake()
+	}
+}
+
+// armOvertake needs the Sink's lock.
+func (p *pipe) armOvertake() {
+	if p.overtake != nil {
+		return
+	}
+	p.overtake = time.AfterFunc(overtakeAfter, func() {
+		p.sink.mu.Lock()
+		defer p.sink.mu.Unlock()
+		if len(p.waiting) > 0 && p.sink.life.Err() == nil {
+			p.startRequest()
+		}
+	})
+}
+
+// startRequest needs the Sink's lock.
+func (p *pipe) startRequest() {
 	if p.requests < maxRequests {
 		p.requests++
-		s.goroutines.Go(p.run)
+		p.sink.goroutines.Go(p.run)
 	}
 }
 
 func (p *pipe) run() {
 	load := map[topicPartition]*parcel{}
-	for p.take(load) {
+	for {
+		// An answer wakes the writers, they wake their senders, and those wake the writers again. Letting each of
+		// these run first puts all partitions in the next request. It costs nothing if none is ready to run.
+		for range 3 {
+			runtime.Gosched()
+		}
+		if !p.take(load) {
+			return
+		}
 		p.produce(load)
 	}
 }
@@ -95,6 +132,14 @@ func (p *pipe) take(load map[topicPartition]*parcel) bool {
 		size += len(parcel.batch)
 		return true
 	})
+	p.bytes -= size
+	if p.overtake != nil {
+		p.overtake.Stop()
+		p.overtake = nil
+	}
+	if len(p.waiting) > 0 {
+		p.armOvertake()
+	}
 	if len(load) == 0 {
 		p.requests--
 	}
