@@ -92,14 +92,15 @@ func BenchmarkConsumeNoOp(b *testing.B) {
 }
 
 // BenchmarkWaitSlowTail measures the 99th percentile of the time from a send to its handler's start, at 10,000 messages
-// a second, which both sides keep up with.
+// a second, which both sides keep up with. The floor is the way through the broker alone: a Reader with no work.
 func BenchmarkWaitSlowTail(b *testing.B) {
 	measure.Costs(b, "p99-ms", rounds,
-		measure.Contender{Name: "evenkeel", Run: func() float64 { return p99Wait(b, evenkeel(workers)) }},
-		measure.Contender{Name: "lanes", Run: func() float64 { return p99Wait(b, hashLanes) }})
+		measure.Contender{Name: "evenkeel", Run: func() float64 { return p99Wait(b, evenkeel(workers), slowTail) }},
+		measure.Contender{Name: "lanes", Run: func() float64 { return p99Wait(b, hashLanes, slowTail) }},
+		measure.Contender{Name: "floor", Run: func() float64 { return p99Wait(b, plainReader, noWork) }})
 }
 
-func p99Wait(b *testing.B, consume consumer) float64 {
+func p99Wait(b *testing.B, consume consumer, do work) float64 {
 	const perSecond, warmUp, messages = 10_000, 10_000, 50_000
 	l := newBacklog(newTopic(b, partitions), keys)
 	pick := uniform(keyCount)
@@ -134,7 +135,7 @@ func p99Wait(b *testing.B, consume consumer) float64 {
 		if started[i] = time.Since(origin); i == 0 {
 			close(joined)
 		}
-		slowTail(key, value)
+		do(key, value)
 	})
 	sender.Wait()
 	waits := started[warmUp:]

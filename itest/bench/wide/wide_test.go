@@ -54,7 +54,11 @@ func wide(b *testing.B, open broker) {
 func (s shape) run(b *testing.B, open broker) {
 	keys, size := cmp.Or(s.keys, 10_000), cmp.Or(s.size, 100)
 	sink, source := open(b, s.name, cmp.Or(s.queues, 4))
-	producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{Buffer: 8192})
+	var cfg orderly.ProducerConfig
+	if keys == 1 {
+		cfg.Buffer = 8192 // RabbitMQ confirms a key's messages one by one, and would need a minute for the default
+	}
+	producer, err := orderly.NewProducer(sink, cfg)
 	must(b, err)
 	sent := 0
 	msg := orderly.Message{Topic: s.name}

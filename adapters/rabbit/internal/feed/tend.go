@@ -12,8 +12,9 @@ import (
 
 const (
 	// Acks are gathered until they make up this part of the window, or for at most gatherFor.
-	batchesPerWindow = 6
-	gatherFor        = 4 * time.Millisecond
+	// A small window is refilled in fewer, fuller batches, because each one interrupts the process.
+	batchesPerWindow, batchesPerSmallWindow, smallBatch = 6, 3, 16
+	gatherFor                                           = 10 * time.Millisecond
 	// unboundedBatch is the batch for a window with no bound.
 	unboundedBatch = 256
 
@@ -76,7 +77,7 @@ func (f *Feed) oldestAge() time.Duration {
 
 func (f *Feed) ackBatch() int {
 	if window := int(f.window.Load()); window > 0 {
-		return max(window/batchesPerWindow, 1)
+		return max(window/batchesPerWindow, min(window/batchesPerSmallWindow, smallBatch), 1)
 	}
 	return unboundedBatch
 }
