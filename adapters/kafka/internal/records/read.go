@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klauspost/compress/snappy/xerial"
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -134,6 +135,9 @@ func (r *Reader) hidden() bool {
 }
 
 func unpack(compression kafkago.Compression, packed []byte) ([]byte, error) {
+	if compression == kafkago.Snappy {
+		return unpackSnappy(packed)
+	}
 	codec := compression.Codec()
 	if codec == nil {
 		return nil, fmt.Errorf("compression codec %d is unknown", compression)
@@ -148,6 +152,18 @@ func unpack(compression kafkago.Compression, packed []byte) ([]byte, error) {
 		return nil, fmt.Errorf("it unpacks to more than %d MiB", maxUnpacked>>20)
 	}
 	return unpacked.Bytes(), nil
+}
+
+// unpackSnappy does without kafka-go's reader, which allocates whatever size a damaged frame claims.
+func unpackSnappy(packed []byte) (unpacked []byte, err error) {
+	// Four times is usually enough room, and snappy cannot pack more than about 22 times.
+	for _, ratio := range []int{4, 32} {
+		unpacked, err = xerial.DecodeCapped(make([]byte, 0, min(ratio*len(packed), maxUnpacked)), packed)
+		if err == nil {
+			return unpacked, nil
+		}
+	}
+	return nil, fmt.Errorf("snappy: it is damaged, or unpacks to more than %d MiB: %w", maxUnpacked>>20, err)
 }
 
 func (r *Reader) nextRecord() error {

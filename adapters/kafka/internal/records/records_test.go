@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -66,6 +67,18 @@ func TestDamageIsNamed(t *testing.T) {
 		batch[at]++
 		if _, err := decode(batch, 0); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestSnappyFrameCannotClaimGigabytes(t *testing.T) {
+	for _, packed := range []string{"\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01\xff\x00\x00\x1e", "\xff\xff\xff\xff\x07\x00"} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := unpack(kafkago.Snappy, []byte(packed))
+		runtime.ReadMemStats(&after)
+		if allocated := after.TotalAlloc - before.TotalAlloc; err == nil || allocated > 1<<20 {
+			t.Errorf("%q allocated %d bytes and gave %v", packed, allocated, err)
 		}
 	}
 }
