@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
+	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
 // DeclareConfig names a group and its topics, for [Declare] and [Delete].
@@ -73,12 +74,20 @@ func (c DeclareConfig) apply(ctx context.Context, change func(blueprint, *link.C
 	if err := errors.Join(dialerErr, err); err != nil {
 		return err
 	}
-	conn, err := dialer.Dial(ctx, "evenkeel topology "+c.Group)
-	if err == nil {
-		defer conn.Close()
-		err = change(plan, conn)
+	// A busy broker may let a handshake, or the forming of a quorum queue, time out. Both changes are safe to repeat.
+	const attempts = 4
+	for attempt, pause := 1, retry.Default(); ; attempt++ {
+		conn, err := dialer.Dial(ctx, "evenkeel topology "+c.Group)
+		mayPass := err != nil && !link.IsFinal(err)
+		if err == nil {
+			err = change(plan, conn)
+			conn.Close()
+			mayPass = link.Code(err) == amqp.InternalError
+		}
+		if !mayPass || attempt == attempts || !pause.Wait(ctx) {
+			return named(err)
+		}
 	}
-	return named(err)
 }
 
 func deleteShards(ctx context.Context, conn *link.Conn, group, topic string, shards int) error {
