@@ -27,14 +27,6 @@ type lease struct {
 	unsaved, saveNow chan struct{}
 }
 
-// signal leaves a note in a channel of capacity 1, unless one is there already.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}
-
 // serve is Host.Serve.
 func (c *consumer) serve(terms Lease) {
 	// held ends when nothing more may be done for the lease.

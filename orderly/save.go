@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/internal/wake"
 )
 
 // progressed notes that the feed has something new to save. It needs the lock.
 func (f *feed) progressed() {
 	if !f.unsaved {
 		f.unsaved = true
-		signal(f.lease.unsaved)
+		wake.Up(f.lease.unsaved)
 	}
 	f.hurrySave()
 }
@@ -21,7 +22,7 @@ func (f *feed) progressed() {
 func (f *feed) hurrySave() {
 	gain, ahead, most := f.ledger.floor()-f.savedFloor, f.ledger.read-f.savedFloor, int64(f.c.cfg.MaxAhead)
 	if f.unsaved && gain > 0 && (gain >= most/2 || ahead >= most) {
-		signal(f.lease.saveNow)
+		wake.Up(f.lease.saveNow)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/internal/wake"
 )
 
 // wakeWorker sends one worker to the ready list, and that one sends the next. Quick handlers thus keep few goroutines
@@ -183,7 +184,7 @@ func (c *consumer) settle(it *item, err error) {
 		c.retryLater(it, err)
 	}
 	if l.ending && l.active == 0 {
-		signal(l.quiet)
+		wake.Up(l.quiet)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/records"
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -61,13 +62,6 @@ func (p *partition) queue() orderly.Queue { return orderly.Queue{Topic: p.topic,
 // offset is where to fetch from.
 func (p *partition) offset() int64 { return max(p.next, 0) }
 
-func nudge(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}
-
 func startFetcher(g *generation, starts []orderly.Checkpoint) *fetcher {
 	f := &fetcher{generation: g, lookAgain: make(chan struct{}, 1), pollers: map[string]*poller{}}
 	for _, start := range starts {
@@ -76,7 +70,7 @@ func startFetcher(g *generation, starts []orderly.Checkpoint) *fetcher {
 			topicPartition: topicPartition{q.Topic, int32(q.ID)}, arrived: make(chan struct{}, 1),
 			next: start.Progress.Next, behind: true, reader: records.Reader{Topic: q.Topic, Partition: q.ID},
 		})
-		nudge(f.lookAgain)
+		wake.Up(f.lookAgain)
 	}
 	f.goroutines.Go(f.findLeaders)
 	return f
@@ -130,7 +124,7 @@ func (f *fetcher) take(p *partition) bool {
 	p.queued -= len(*p.reading.batches)
 	p.reader.Reset(*p.reading.batches, p.reading.aborted)
 	if p.poller != nil {
-		nudge(p.poller.wanted)
+		wake.Up(p.poller.wanted)
 	}
 	return true
 }
@@ -149,7 +143,7 @@ func (f *fetcher) give(p *partition, batches []byte, aborted []records.Aborted, 
 	p.chunks = append(p.chunks, c)
 	p.queued += len(batches)
 	f.mu.Unlock()
-	nudge(p.arrived)
+	wake.Up(p.arrived)
 }
 
 // orphan takes the partition from its poller, to have its leader looked up again.
@@ -157,7 +151,7 @@ func (f *fetcher) orphan(p *partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	p.poller = nil
-	nudge(f.lookAgain)
+	wake.Up(f.lookAgain)
 }
 
 // findLeaders gives each partition that has no poller to that of its leader.
@@ -205,7 +199,7 @@ func (f *fetcher) place(leaders map[string][]wire.Leader) (err error) {
 			f.goroutines.Go(f.pollers[leader.Address].run)
 		}
 		p.poller, p.epoch = f.pollers[leader.Address], leader.Epoch
-		nudge(p.poller.wanted)
+		wake.Up(p.poller.wanted)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/records"
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
+	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -78,7 +79,7 @@ func (p *poller) choose() (readAhead int, all bool) {
 		}
 		if p.f.deposed(part) {
 			part.poller = nil
-			nudge(p.f.lookAgain)
+			wake.Up(p.f.lookAgain)
 			continue
 		}
 		p.asked, queued = append(p.asked, part), queued+part.queued

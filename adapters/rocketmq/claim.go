@@ -9,6 +9,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -46,7 +47,7 @@ func (m *member) startClaim(ctx context.Context, l *link, queue remoting.Queue) 
 		c.run(wanted)
 		c.unlock(ctx)
 		c.finished.Store(true)
-		notify(m.news)
+		wake.Up(m.news)
 	})
 	return c
 }

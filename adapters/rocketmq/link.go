@@ -10,6 +10,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/internal/wake"
 )
 
 // link keeps a member connected to one broker's master, and in the group there.
@@ -34,7 +35,7 @@ func newLink(m *member, broker string) *link {
 
 func (l *link) publish(conn *remoting.Conn, members []string) {
 	close(l.state.Swap(&linkState{conn, members, make(chan struct{})}).replaced)
-	notify(l.member.news)
+	wake.Up(l.member.news)
 }
 
 // await returns the connection once there is one, or nil when ctx ends.
@@ -64,7 +65,7 @@ func (l *link) run(connected, staying context.Context) {
 				return
 			}
 			m.trouble("joining the group on broker "+l.broker, err)
-			notify(m.reroute)
+			wake.Up(m.reroute)
 			if time.Since(began) > refreshEvery {
 				pause.Reset()
 			}

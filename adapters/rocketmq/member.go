@@ -16,6 +16,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
 	"github.com/evenkeel/evenkeel/core/allocate"
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -72,13 +73,6 @@ func newMember(s *Source, host orderly.Host) (*member, error) {
 	m.routes.Store(&map[string]remoting.Route{})
 	m.nameServers = s.cluster.connect()
 	return m, nil
-}
-
-func notify(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }
 
 func (m *member) run(ctx context.Context) error {
@@ -168,7 +162,7 @@ func (m *member) setRoute(topic string, route remoting.Route) {
 		routes = maps.Clone(routes)
 		routes[topic] = route
 		m.routes.Store(&routes)
-		notify(m.news)
+		wake.Up(m.news)
 		for broker, placement := range route {
 			if placement.Master == "" || !placement.Readable {
 				m.log.Warn("rocketmq: a broker has no live master, or forbids reading; its queues wait", "topic", topic, "broker", broker)

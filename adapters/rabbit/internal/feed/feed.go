@@ -17,6 +17,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
 	"github.com/evenkeel/evenkeel/core/prefetch"
+	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -138,22 +139,15 @@ func (f *Feed) pump(c *consumer, deliveries <-chan amqp.Delivery) {
 		f.ledger.add(&d, now)
 		f.lastArrival = now
 		if c.receive(now) {
-			note(f.filled)
+			wake.Up(f.filled)
 		}
 		f.mu.Unlock()
-		note(f.arrived)
+		wake.Up(f.arrived)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !c.retired {
 		f.lose()
-	}
-}
-
-func note(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
 	}
 }
 
@@ -236,7 +230,7 @@ func (f *Feed) save(_ context.Context, changed []orderly.Checkpoint) error {
 		f.progress.Done = append(f.progress.Done[:0], c.Progress.Done...)
 	}
 	if leading, scattered := f.ledger.finished(f.progress); !f.gathering || leading+scattered >= f.ackBatch() {
-		note(f.saved)
+		wake.Up(f.saved)
 	}
 	return nil
 }
@@ -265,7 +259,7 @@ func (f *Feed) failed(_ int, offset int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.ledger.fail(uint64(offset)) {
-		note(f.saved)
+		wake.Up(f.saved)
 	}
 }
 
