@@ -64,6 +64,9 @@ func (s *Source) join(ctx context.Context, host orderly.Host) error {
 	defer conn.Close()
 	defer s.dialer.Avoid(conn)
 	declared, err := s.blueprint.declare(ctx, conn)
+	if err == nil || declared.incomplete {
+		s.blueprint.found = declared
+	}
 	if err != nil && !declared.incomplete {
 		return err
 	}

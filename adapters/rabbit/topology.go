@@ -54,6 +54,9 @@ type blueprint struct {
 	group  string
 	topics []string
 	want   Topology
+	// found is what a source last adopted. What has been deleted since is made again like that, and not with the
+	// defaults: running producers keep their shard count.
+	found layout
 }
 
 // layout is a group's topology as it exists.
@@ -82,7 +85,7 @@ func newBlueprint(config, group string, topics []string, want Topology) (bluepri
 		inRange(config+".Topology.Prefetch", want.Prefetch, maxPrefetch),
 		want.QueueType.normalize(config+".Topology.QueueType"),
 	)
-	return blueprint{group, slices.Compact(slices.Sorted(slices.Values(topics))), want}, err
+	return blueprint{group: group, topics: slices.Compact(slices.Sorted(slices.Values(topics))), want: want}, err
 }
 
 func (t *QueueType) normalize(field string) error {
@@ -143,7 +146,7 @@ func match[T comparable](kind, name, field string, want, have T) error {
 }
 
 func (b blueprint) declareTopic(ctx context.Context, conn *link.Conn, topic string) (int, error) {
-	shards, err := declareTopic(ctx, conn, topic, cmp.Or(b.want.Shards, defaultShards))
+	shards, err := declareTopic(ctx, conn, topic, cmp.Or(b.want.Shards, b.found.shards[topic], defaultShards))
 	if err != nil {
 		return 0, err
 	}
@@ -164,7 +167,8 @@ func declareTopic(ctx context.Context, conn *link.Conn, topic string, shards int
 }
 
 func (b blueprint) declareGroup(ctx context.Context, conn *link.Conn) (QueueType, int, error) {
-	record := fmt.Sprintf("%s:%d", cmp.Or(b.want.QueueType, Quorum), cmp.Or(b.want.Prefetch, defaultShardPrefetch))
+	record := fmt.Sprintf("%s:%d", cmp.Or(b.want.QueueType, b.found.queueType, Quorum),
+		cmp.Or(b.want.Prefetch, b.found.prefetch, defaultShardPrefetch))
 	record, err := declareRecord(ctx, conn, groupExchange(b.group), amqp.ExchangeFanout, record)
 	if err != nil {
 		return "", 0, err

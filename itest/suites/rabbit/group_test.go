@@ -180,6 +180,21 @@ func TestADeletedTopicIsDeclaredAgain(t *testing.T) {
 	})
 }
 
+func TestATopicDeletedDuringAnOutageComesBackWithItsShardCount(t *testing.T) {
+	t.Parallel()
+	s := newStream(t, rabbit.Topology{Shards: 3, QueueType: rabbit.Classic})
+	network, client := faulty(t)
+	member := s.join(rabbit.SourceConfig{Client: client}, defaults, nil)
+	member.awaitShards(3)
+	heal := network.Refuse()
+	member.awaitShards(0)
+	check(t, s.shard(0).ch.ExchangeDelete("evenkeel:topic:"+s.name, false, false))
+	heal()
+	member.awaitShards(3)
+	check(t, send(t, rabbit.SinkConfig{Shards: map[string]int{s.name: 3}}, s.messages(10, 3)...))
+	s.finish()
+}
+
 func TestReopeningAShardKeepsOrder(t *testing.T) {
 	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
 		s := newStream(t, rabbit.Topology{Shards: 1, Prefetch: 32, QueueType: kind})
