@@ -9,8 +9,13 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/compact"
 	"github.com/evenkeel/evenkeel/internal/membership"
 )
+
+type compactGroup = compact.Group[allocate.Plan, allocate.Strategy]
+
+var compactor = allocate.Sticky().(compact.Maker[allocate.Member, allocate.Plan, allocate.Strategy])
 
 // balancerRoster translates between a Kafka group and a strategy's view of it.
 type balancerRoster struct {
@@ -72,10 +77,10 @@ func (z *balancerZones) of(partition *kafkago.Partition) string {
 }
 
 // balancerRuns lists partitions as runs. With nil zones it joins them and leaves their replicas unread, which is much faster.
-func balancerRuns(partitions []kafkago.Partition, zones *balancerZones) iter.Seq[allocate.Run] {
-	return func(yield func(allocate.Run) bool) {
+func balancerRuns(partitions []kafkago.Partition, zones *balancerZones) iter.Seq[compact.Run] {
+	return func(yield func(compact.Run) bool) {
 		for rest := partitions; len(rest) > 0; {
-			run := allocate.Run{Topic: rest[0].Topic, First: rest[0].ID, Count: 1}
+			run := compact.Run{Topic: rest[0].Topic, First: rest[0].ID, Count: 1}
 			if zones == nil {
 				run.Count = balancerRunLength(rest)
 			} else {
@@ -103,12 +108,12 @@ func balancerRunLength(partitions []kafkago.Partition) int {
 // rebalance puts the group together for strategy, and adds what partitions say of brokers' racks to racks.
 func (r *balancerRoster) rebalance(
 	strategy allocate.Strategy, partitions []kafkago.Partition, racks map[int]string, remembered allocate.Plan,
-) (*allocate.Rebalance, error) {
+) (compactGroup, error) {
 	zones := &balancerZones{racks: racks}
 	if strategy == allocate.Stable() || strategy == allocate.Sticky() && !r.zoned {
 		zones = nil // they would change nothing
 	}
-	rebalance, err := allocate.NewRebalance(r.members, balancerRuns(partitions, zones))
+	rebalance, err := compactor.Compact(r.members, balancerRuns(partitions, zones))
 	if err != nil || !allocate.NeedsHistory(strategy) {
 		return rebalance, err
 	}
@@ -126,14 +131,14 @@ func (r *balancerRoster) rebalance(
 		owner, _ := previous.Owner(allocate.Queue{Topic: partition.Topic, ID: partition.ID})
 		return zoneOf[owner]
 	}
-	if rebalance, err = allocate.NewRebalance(r.members, balancerRuns(partitions, zones)); err == nil {
+	if rebalance, err = compactor.Compact(r.members, balancerRuns(partitions, zones)); err == nil {
 		rebalance.Recall(previous, nil)
 	}
 	return rebalance, err
 }
 
 // addHistory gives each partition to its newest claimant, or else to its remembered owner.
-func (r *balancerRoster) addHistory(rebalance *allocate.Rebalance, remembered allocate.Plan) {
+func (r *balancerRoster) addHistory(rebalance compactGroup, remembered allocate.Plan) {
 	claimants := make([]int, 0, len(r.members))
 	for member := range r.userData {
 		if len(r.userData[member].claims) > 0 {

@@ -151,34 +151,35 @@ func (w *balancerWatcher) learn(group kafkago.DescribeGroupsResponseGroup, token
 	if group.GroupState != "Stable" {
 		return balancerSawNothing
 	}
-	var plan allocate.PlanBuilder
+	queues := map[string][]allocate.Queue{}
 	var own map[string][]int
 	otherProtocol := true
 	for _, member := range group.Members {
 		data, ours := decodeBalancerUserData(member.MemberMetadata.UserData)
 		otherProtocol = otherProtocol && !ours
-		owned := map[string][]int{}
+		id, owned := cmp.Or(data.name, member.MemberID), map[string][]int{}
 		for _, topic := range member.MemberAssignments.Topics {
 			owned[topic.Topic] = topic.Partitions
 			for _, partition := range topic.Partitions {
-				plan.Add(cmp.Or(data.name, member.MemberID), allocate.Queue{Topic: topic.Topic, ID: partition})
+				queues[id] = append(queues[id], allocate.Queue{Topic: topic.Topic, ID: partition})
 			}
 		}
 		if data.token == token {
 			own = owned
 		}
 	}
+	plan, _ := allocate.NewPlan(queues) // one that gives a partition two owners counts as no history
 	switch {
 	case own != nil:
 		// A description has no generation, so the clock orders these claims.
 		w.balancer.claim(uint64(time.Now().UnixMilli()), own)
-		w.balancer.remember(plan.Plan())
+		w.balancer.remember(plan)
 		return balancerSawJoin
 	case otherProtocol && group.GroupID == w.cfg.Group:
 		// While a rolling switch keeps the group on another protocol, no token shows.
 		// The whole plan still lets the switch itself move as little as it can.
 		w.balancer.claim(0, nil)
-		w.balancer.remember(plan.Plan())
+		w.balancer.remember(plan)
 		return balancerSawOtherProtocol
 	default:
 		return balancerSawNothing

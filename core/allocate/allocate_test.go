@@ -233,14 +233,3 @@ func TestPlan(t *testing.T) {
 	_, err = allocate.NewPlan(map[string][]allocate.Queue{"": q})
 	wantError(t, "no name", err, "empty ID")
 }
-
-func TestPlanBuilderKeepsTheLastClaim(t *testing.T) {
-	q := queuesOf("t", 3)
-	var b allocate.PlanBuilder
-	b.Add("b", q...)
-	b.Add("c", q[1])
-	b.Add("a", q[1])
-	if got := b.Plan(); !samePlan(got, mustPlan(t, map[string][]allocate.Queue{"a": {q[1]}, "b": {q[0], q[2]}, "c": nil})) {
-		t.Errorf("got %v", maps.Collect(got.All()))
-	}
-}

@@ -3,7 +3,6 @@ package allocate_test
 import (
 	"fmt"
 	"log"
-	"slices"
 
 	"github.com/evenkeel/evenkeel/core/allocate"
 )
@@ -138,19 +137,4 @@ func ExampleSticky() {
 	// b [1 4 7]
 	// c [2 5 11]
 	// d [0 8 10]
-}
-
-func ExampleRebalance() {
-	members := []allocate.Member{{ID: "a"}, {ID: "b"}}
-	rebalance, err := allocate.NewRebalance(members, slices.Values([]allocate.Run{{Topic: "orders", Count: 4}}))
-	if err != nil {
-		log.Fatal(err)
-	}
-	rebalance.Claim(0, 0, 1, 2) // the first member reports that it has queues 1 and 2 of the first topic
-	plan, err := rebalance.Allocate(allocate.Sticky())
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(rebalance.IDs(plan))
-	// Output: [map[orders:[1 2]] map[orders:[0 3]]] 4
 }

@@ -5,7 +5,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 )
 
 // Plan says which member owns which queues. It never changes, so it is cheap to copy and safe to share.
@@ -19,25 +18,24 @@ type Plan struct {
 
 // NewPlan makes a plan from each member's queues. It fails if a member ID is empty or a queue is listed twice.
 func NewPlan(queuesByMember map[string][]Queue) (Plan, error) {
-	var b PlanBuilder
-	for id, queues := range queuesByMember {
-		if id == "" {
-			return Plan{}, errEmptyID
-		}
-		b.Add(id, queues...)
+	members := slices.Sorted(maps.Keys(queuesByMember))
+	if slices.Contains(members, "") {
+		return Plan{}, errEmptyID
 	}
-	plan, repeat := b.build()
-	if repeat == none {
-		return plan, nil
-	}
-	q := plan.table.queue(repeat)
-	owners := slices.DeleteFunc(slices.Sorted(maps.Keys(queuesByMember)), func(id string) bool {
-		return !slices.ContainsFunc(queuesByMember[id], func(other Queue) bool {
-			other.Zone = q.Zone
-			return other == q
+	t, repeat := collect(slices.Concat(slices.Collect(maps.Values(queuesByMember))...)).table()
+	if repeat != none {
+		owners := slices.DeleteFunc(members, func(id string) bool {
+			return !slices.ContainsFunc(queuesByMember[id], func(q Queue) bool { return t.find(q) == t.find(t.queue(repeat)) })
 		})
-	})
-	return Plan{}, fmt.Errorf("allocate: %s is repeated in the plan, under %q", describe(q), owners)
+		return Plan{}, fmt.Errorf("allocate: %s is repeated in the plan, under %q", describe(t.queue(repeat)), owners)
+	}
+	owner := make([]int32, t.rows())
+	for m, id := range members {
+		for _, q := range queuesByMember[id] {
+			owner[t.find(q)] = int32(m)
+		}
+	}
+	return newPlan(members, t, owner), nil
 }
 
 func newPlan(members []string, t table, owner []int32) Plan {
@@ -76,37 +74,4 @@ func (p Plan) Owner(q Queue) (memberID string, ok bool) {
 		return "", false
 	}
 	return p.members[p.owner[row]], true
-}
-
-// PlanBuilder assembles a plan from claims that may conflict. The zero value is ready to use.
-type PlanBuilder struct {
-	members numbering[string]
-	queues  []Queue
-	owner   []int32 // parallel to queues
-}
-
-// Add gives queues to a member, and takes them from whoever was given them before. It does not keep the slice.
-func (b *PlanBuilder) Add(memberID string, queues ...Queue) {
-	m := b.members.number(memberID)
-	b.queues = append(b.queues, queues...)
-	for range queues {
-		b.owner = append(b.owner, m)
-	}
-}
-
-// Plan returns the plan as it stands.
-func (b *PlanBuilder) Plan() Plan {
-	plan, _ := b.build()
-	return plan
-}
-
-// build also returns the row of a queue that was added twice, or none.
-func (b *PlanBuilder) build() (Plan, int32) {
-	t, repeat := collect(b.queues).table()
-	members, rank := b.members.sorted(strings.Compare)
-	owner := make([]int32, t.rows())
-	for i, q := range b.queues {
-		owner[t.find(q)] = rank[b.owner[i]]
-	}
-	return newPlan(members, t, owner), repeat
 }

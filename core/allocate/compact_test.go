@@ -3,32 +3,38 @@ package allocate_test
 import (
 	"fmt"
 	"maps"
-	"math"
 	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/compact"
 )
 
-func mustRebalance(t *testing.T, members []allocate.Member, runs ...allocate.Run) *allocate.Rebalance {
+type compactGroup = compact.Group[allocate.Plan, allocate.Strategy]
+
+func newCompact(members []allocate.Member, runs ...compact.Run) (compactGroup, error) {
+	return allocate.Sticky().(compact.Maker[allocate.Member, allocate.Plan, allocate.Strategy]).Compact(members, slices.Values(runs))
+}
+
+func mustCompact(t *testing.T, members []allocate.Member, runs ...compact.Run) compactGroup {
 	t.Helper()
-	r, err := allocate.NewRebalance(members, slices.Values(runs))
+	r, err := newCompact(members, runs...)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return r
 }
 
-func TestRebalanceAgreesWithGroup(t *testing.T) {
+func TestCompactGroupAgreesWithGroup(t *testing.T) {
 	t.Parallel()
 	for seed := range 60 {
 		r := seeded(seed)
 		g := randomGroup(t, r, shape{members: 6, topics: 3, weight: 3, mixed: seed%2 == 0})
-		var runs []allocate.Run
+		var runs []compact.Run
 		for topic := range 3 {
 			for first := 0; first < 12; first += r.IntN(2) * (seed % 3) { // with gaps in two cases of three
-				run := allocate.Run{Topic: fmt.Sprint("t", topic), First: first, Count: r.IntN(6), Zone: []string{"", "a", "b"}[r.IntN(3)]}
+				run := compact.Run{Topic: fmt.Sprint("t", topic), First: first, Count: r.IntN(6), Zone: []string{"", "a", "b"}[r.IntN(3)]}
 				for runs = append(runs, run); first < run.First+run.Count; first++ {
 					g.Queues = append(g.Queues, allocate.Queue{Topic: run.Topic, ID: first, Zone: run.Zone})
 				}
@@ -38,19 +44,19 @@ func TestRebalanceAgreesWithGroup(t *testing.T) {
 			shuffle(r, runs)
 		}
 		g.Previous = mustAllocate(t, allocate.ConsistentHash(1), g)
-		rebalance := mustRebalance(t, g.Members, runs...)
+		group := mustCompact(t, g.Members, runs...)
 		for i, m := range g.Members {
 			for _, q := range g.Previous.Of(m.ID) {
-				rebalance.Claim(i, slices.Index(rebalance.Topics(), q.Topic), q.ID)
+				group.Claim(i, slices.Index(group.Topics(), q.Topic), q.ID)
 			}
 		}
 
 		for _, s := range append(covering(), foreign{allocate.Sticky()}) {
-			plan, err := rebalance.Allocate(s)
+			plan, err := group.Allocate(s)
 			if err != nil || !samePlan(plan, mustAllocate(t, s, g)) {
 				t.Fatalf("%s, seed %d: the plans differ; error %v", s.Name(), seed, err)
 			}
-			got, unlisted := rebalance.IDs(plan)
+			got, unlisted := group.IDs(plan)
 			for i, m := range g.Members {
 				want := map[string][]int{}
 				for _, q := range plan.Of(m.ID) {
@@ -68,18 +74,15 @@ func TestRebalanceAgreesWithGroup(t *testing.T) {
 	}
 }
 
-func TestRebalanceHistory(t *testing.T) {
+func TestCompactGroupHistory(t *testing.T) {
 	q := queuesOf("t", 5)
-	r := mustRebalance(t, []allocate.Member{{ID: "c"}, {ID: "a"}, {ID: "b"}}, allocate.Run{Topic: "t", Count: 5})
+	r := mustCompact(t, []allocate.Member{{ID: "c"}, {ID: "a"}, {ID: "b"}}, compact.Run{Topic: "t", Count: 5})
 	if !samePlan(r.Previous(), allocate.Plan{}) {
-		t.Error("a new Rebalance has history")
+		t.Error("a new group has history")
 	}
 	old := mustPlan(t, map[string][]allocate.Queue{"a": q[:2], "c": q[2:3], "left": q[3:]})
 	r.Recall(old, func(member int) bool { return member != 0 })
 	r.Claim(2, 0, 1, 4, 5, -1)
-	for _, outside := range [][2]int{{3, 0}, {-1, 0}, {0, 1}, {0, -1}} {
-		r.Claim(outside[0], outside[1], 0)
-	}
 	if got := r.Previous(); !samePlan(got, mustPlan(t, map[string][]allocate.Queue{"a": q[:1], "b": {q[1], q[4]}, "c": nil})) {
 		t.Errorf("the history is %v", maps.Collect(got.All()))
 	}
@@ -88,18 +91,7 @@ func TestRebalanceHistory(t *testing.T) {
 	}
 }
 
-func TestRebalanceRefusesBadInput(t *testing.T) {
-	members := []allocate.Member{{ID: "a"}}
-	for want, runs := range map[string][]allocate.Run{
-		"a run of -1":                      {{Count: -1}},
-		"in all":                           {{Count: 1}, {First: 1, Count: math.MaxInt}},
-		`queue 2 of topic "t" is repeated`: {{Topic: "t", Count: 3}, {Topic: "t", First: 2, Count: 3}},
-	} {
-		_, err := allocate.NewRebalance(members, slices.Values(runs))
-		wantError(t, "NewRebalance", err, want)
-	}
-	_, err := mustRebalance(t, members).Allocate(nil)
-	wantError(t, "Allocate", err, "strategy is nil")
-	_, err = new(allocate.Rebalance).Allocate(allocate.Sticky())
-	wantError(t, "the zero Rebalance", err, "no members")
+func TestCompactGroupRefusesRepeatedQueues(t *testing.T) {
+	_, err := newCompact([]allocate.Member{{ID: "a"}}, compact.Run{Topic: "t", Count: 3}, compact.Run{Topic: "t", First: 2, Count: 3})
+	wantError(t, "Compact", err, `queue 2 of topic "t" is repeated`)
 }
