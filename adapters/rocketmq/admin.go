@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/internal/retry"
 )
 

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
@@ -39,7 +39,7 @@ func (m *member) startClaim(ctx context.Context, l *link, queue remoting.Queue) 
 	s := m.topics[queue.Topic]
 	c := &claim{
 		member: m, link: l, queue: queue, subscription: s, wanted: true,
-		name: orderly.Queue{Topic: s.topic, Broker: queue.BrokerName, ID: queue.QueueId},
+		name: orderly.Queue{Topic: s.topic, Broker: queue.BrokerName, ID: queue.ID},
 	}
 	var wanted context.Context
 	wanted, c.revoke = context.WithCancel(ctx)

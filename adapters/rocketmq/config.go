@@ -14,7 +14,7 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 )
 
 // ClientConfig says how to reach a cluster. The zero value suits one without TLS or ACL.
@@ -59,7 +59,8 @@ func newCluster(nameServers []string, cfg ClientConfig) (cluster, error) {
 		cfg.Dial = new(net.Dialer).DialContext
 	}
 	return cluster{nameServers: addrs, namespace: namespace, dialer: &remoting.Dialer{
-		TLS: cfg.TLS.Clone(), Credentials: cfg.Credentials, Timeout: cmp.Or(cfg.Timeout, 10*time.Second), Connect: cfg.Dial,
+		TLS: cfg.TLS.Clone(), Credentials: remoting.Credentials(cfg.Credentials),
+		Timeout: cmp.Or(cfg.Timeout, 10*time.Second), Connect: cfg.Dial,
 	}}, nil
 }
 

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 )
 
 // Request codes, spelled out apart from the code under test.

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 )
 
 var (

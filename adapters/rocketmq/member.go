@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
@@ -252,7 +252,7 @@ func (m *member) share(topic string, route remoting.Route) (own []remoting.Queue
 		return own
 	}
 	for _, queue := range m.strategy.share(m.group, m.identity.ID, queues, members) {
-		own = append(own, remoting.Queue{Topic: topic, BrokerName: queue.Broker, QueueId: queue.ID})
+		own = append(own, remoting.Queue{Topic: topic, BrokerName: queue.Broker, ID: queue.ID})
 	}
 	return own
 }

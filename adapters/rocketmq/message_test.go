@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
 	"github.com/evenkeel/evenkeel/core/route"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -178,5 +178,5 @@ func (s *Sink) Writer(topic string, queue int) orderly.Writer {
 		}
 	}
 	at := layout.at(queue)
-	return (&writer{sink: s, queue: remoting.Queue{Topic: name, BrokerName: at.broker, QueueId: at.id}}).write
+	return (&writer{sink: s, queue: remoting.Queue{Topic: name, BrokerName: at.broker, ID: at.id}}).write
 }

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 )
 
 // routeCache keeps each topic's last route, so that sending goes on while the name servers are down or slow.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -33,7 +33,7 @@ func (w *writer) write(ctx context.Context, batch orderly.Batch) []orderly.SinkE
 	if w.sink.nameServers.Pool.Closed() {
 		failure.Err, failure.Remedy = errSinkClosed, orderly.GiveUp
 	}
-	failure.Err = fmt.Errorf("rocketmq: sending to %s/%s/%d: %w", w.queue.Topic, w.queue.BrokerName, w.queue.QueueId, failure.Err)
+	failure.Err = fmt.Errorf("rocketmq: sending to %s/%s/%d: %w", w.queue.Topic, w.queue.BrokerName, w.queue.ID, failure.Err)
 	return []orderly.SinkError{failure}
 }
 

@@ -59,7 +59,7 @@ func (c *Conn) Send(ctx context.Context, q Queue, born int64, batch []byte) erro
 		"b": q.Topic,
 		"c": q.Topic, // the template for a missing topic: naming the topic itself keeps the broker from creating it
 		"d": "1",     // queues of such a topic
-		"e": strconv.Itoa(q.QueueId),
+		"e": strconv.Itoa(q.ID),
 		"f": "0", // system flags
 		"g": strconv.FormatInt(born, 10),
 		"h": "0",                // application flag
@@ -142,6 +142,10 @@ func unwrap(batch Record, yield func(Record, error) bool) bool {
 	return true
 }
 
+// zstdDecoder reads whole bodies. Read as a stream, each would cost the window that its frame declares, which is
+// megabytes from a sender that compresses as a stream. It has no goroutines, and only a bad option could fail it.
+var zstdDecoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxFrame))
+
 func expand(codec int64, body []byte) ([]byte, error) {
 	var in io.Reader = bytes.NewReader(body)
 	switch codec {
@@ -153,12 +157,7 @@ func expand(codec int64, body []byte) ([]byte, error) {
 	case 1:
 		in = lz4.NewReader(in)
 	case 2:
-		decoder, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxFrame))
-		if err != nil {
-			return nil, err
-		}
-		defer decoder.Close()
-		in = decoder
+		return zstdDecoder.DecodeAll(body, nil)
 	default:
 		return nil, fmt.Errorf("unknown compression %d", codec)
 	}

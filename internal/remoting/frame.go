@@ -16,8 +16,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-
-	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
 
 const (
@@ -60,7 +58,7 @@ func (c *Command) number(field string) (int64, error) {
 }
 
 // sign adds the credentials, and a signature over the fields' values in the order of their names and then the body.
-func (c *Command) sign(credentials primitive.Credentials) {
+func (c *Command) sign(credentials Credentials) {
 	fields := Fields{"AccessKey": credentials.AccessKey}
 	maps.Copy(fields, c.Fields)
 	if credentials.SecurityToken != "" {

@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf16"
-
-	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
 
 const (
@@ -26,7 +24,11 @@ const (
 )
 
 // Queue names one queue as the broker does, namespace included.
-type Queue = primitive.MessageQueue
+type Queue struct {
+	Topic      string `json:"topic"`
+	BrokerName string `json:"brokerName"`
+	ID         int    `json:"queueId"`
+}
 
 // Member is a client's identity in a consumer group.
 type Member struct{ Group, ID string }
@@ -139,7 +141,7 @@ func (c *Conn) doLocking(ctx context.Context, code int, m Member, q Queue) (*Com
 }
 
 func queueFields(group string, q Queue) Fields {
-	return Fields{"consumerGroup": group, "topic": q.Topic, "queueId": strconv.Itoa(q.QueueId)}
+	return Fields{"consumerGroup": group, "topic": q.Topic, "queueId": strconv.Itoa(q.ID)}
 }
 
 // SavedOffset returns where the group resumes the queue, which is 0 if it has never saved.

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"compress/zlib"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -38,7 +40,7 @@ func TestAnotherProtocolIsNamed(t *testing.T) {
 // The signature is from: printf 'akst12body' | openssl dgst -sha1 -hmac sk -binary | base64
 func TestSignatureCoversTheToken(t *testing.T) {
 	c := Command{Fields: Fields{"b": "2", "a": "1"}, Body: []byte("body")}
-	c.sign(primitive.Credentials{AccessKey: "ak", SecretKey: "sk", SecurityToken: "st"})
+	c.sign(Credentials{AccessKey: "ak", SecretKey: "sk", SecurityToken: "st"})
 	if want := (Fields{"a": "1", "b": "2", "AccessKey": "ak", "SecurityToken": "st", "Signature": "AjJ22uavabIhyFfus0fjByvIzBg="}); !maps.Equal(c.Fields, want) {
 		t.Errorf("got %v, want %v", c.Fields, want)
 	}
@@ -161,6 +163,29 @@ func TestRecords(t *testing.T) {
 				t.Fatalf("%s, then its first %d bytes: got %q and %v", name, cut, got, err)
 			}
 		}
+	}
+}
+
+func TestZstdWindowIsNotAllocated(t *testing.T) {
+	var frame bytes.Buffer
+	encoder, _ := zstd.NewWriter(&frame, zstd.WithWindowSize(32<<20))
+	_, _ = encoder.Write([]byte("body"))
+	_ = encoder.Flush() // so that the frame declares its window instead of its size
+	_ = encoder.Close()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	body, err := expand(2, frame.Bytes())
+	runtime.ReadMemStats(&after)
+	if allocated := after.TotalAlloc - before.TotalAlloc; err != nil || string(body) != "body" || allocated > 1<<20 {
+		t.Errorf("got %q and %v for %d bytes allocated", body, err, allocated)
+	}
+}
+
+func TestBodyPastTheLimitIsRefused(t *testing.T) {
+	encoder, _ := zstd.NewWriter(nil)
+	megabyte := encoder.EncodeAll(make([]byte, 1<<20), nil)
+	if _, err := expand(2, bytes.Repeat(megabyte, maxFrame>>20+1)); !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -11,8 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
 
 var (
@@ -65,10 +63,13 @@ func Denied(err error) bool {
 	return ok && (refusal.Code == NoPermission || refusal.Code == SystemError && strings.Contains(refusal.Remark, "AclException"))
 }
 
+// Credentials sign requests, unless they are empty.
+type Credentials struct{ AccessKey, SecretKey, SecurityToken string }
+
 // Dialer holds what all connections of one client share.
 type Dialer struct {
 	TLS         *tls.Config
-	Credentials primitive.Credentials
+	Credentials Credentials
 	// Timeout bounds connecting, and each request beyond the time for which it asks to be held.
 	Timeout time.Duration
 	// Connect opens the plain connection.
@@ -219,7 +220,7 @@ type call struct {
 
 // start sends a request that the server may hold back for up to hold. It keeps the body.
 func (c *Conn) start(ctx context.Context, request Command, hold time.Duration) *call {
-	if !c.dialer.Credentials.IsEmpty() {
+	if c.dialer.Credentials.AccessKey != "" {
 		request.sign(c.dialer.Credentials)
 	}
 	call := &call{conn: c, replies: make(chan *Command, 1), received: c.received.Load(), limit: c.dialer.Timeout + hold}
