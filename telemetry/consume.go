@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -21,34 +20,18 @@ type panicError struct{}
 func (panicError) Error() string     { return "the handler panicked" }
 func (panicError) ErrorType() string { return "panic" }
 
-// processing is what all messages of one queue share. Building it for each would cost more than the rest together.
-type processing struct {
-	name    string
-	span    []trace.SpanStartOption
-	measure attribute.Set
-}
-
 // Handler runs each call of handle in a span that continues the producer's trace. It counts each message once in
 // messaging.client.consumed.messages, and times each call in messaging.process.duration.
 func (in *Instruments) Handler(handle orderly.Handler) orderly.Handler {
-	var queues sync.Map // of orderly.Queue to *processing
+	var queues operations[orderly.Queue]
 	return func(ctx context.Context, msg orderly.Message) (err error) {
-		queue := orderly.Queue{Topic: msg.Topic, Broker: msg.Origin.Broker, ID: msg.Origin.Queue}
-		cached, ok := queues.Load(queue)
-		if !ok {
-			cached, _ = queues.LoadOrStore(queue, in.processing(queue))
-		}
-		p, _ := cached.(*processing)
+		p := queues.get(orderly.Queue{Topic: msg.Topic, Broker: msg.Origin.Broker, ID: msg.Origin.Queue}, in.processOperation)
 		ctx, span := in.tracer.Start(in.propagator.Extract(ctx, carrier{&msg}), p.name, p.span...)
 		if msg.Attempt <= 1 {
 			in.consumed.AddSet(ctx, 1, p.measure)
 		}
 		defer func(start time.Time) {
-			measure := p.measure
-			if err != nil {
-				measure = attribute.NewSet(append(measure.ToSlice(), semconv.ErrorType(err))...)
-			}
-			in.processTime.RecordSet(ctx, time.Since(start).Seconds(), measure)
+			in.processTime.RecordSet(ctx, time.Since(start).Seconds(), p.measureAfter(err))
 			endSpan(span, err)
 		}(time.Now())
 		err = panicError{} // stays if handle does not return
@@ -56,12 +39,9 @@ func (in *Instruments) Handler(handle orderly.Handler) orderly.Handler {
 	}
 }
 
-func (in *Instruments) processing(queue orderly.Queue) *processing {
-	attrs := append(in.queueAttrs(queue), semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess)
-	return &processing{
-		name: "process " + queue.Topic, measure: attribute.NewSet(attrs...),
-		span: []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(attrs...)},
-	}
+func (in *Instruments) processOperation(queue orderly.Queue) *operation {
+	return newOperation("process "+queue.Topic, trace.SpanKindConsumer,
+		append(in.queueAttrs(queue), semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess)...)
 }
 
 func (in *Instruments) queueAttrs(queue orderly.Queue) []attribute.KeyValue {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
 	"go.opentelemetry.io/otel/trace"
 
@@ -17,37 +16,40 @@ import (
 // messaging.client.sent.messages, and times them in messaging.client.operation.duration.
 type Producer struct {
 	*orderly.Producer
-	in *Instruments
+	in     *Instruments
+	topics *operations[string]
 }
 
 // Producer wraps p.
-func (in *Instruments) Producer(p *orderly.Producer) *Producer { return &Producer{p, in} }
+func (in *Instruments) Producer(p *orderly.Producer) *Producer {
+	return &Producer{p, in, new(operations[string])}
+}
 
 // Send is [orderly.Producer.Send].
 func (p *Producer) Send(ctx context.Context, msgs ...orderly.Message) error {
 	msgs = slices.Clone(msgs)
-	ends := make([]func(error), len(msgs))
+	sends := make([]sending, len(msgs))
 	for i := range msgs {
-		ends[i] = p.begin(ctx, &msgs[i])
+		sends[i] = p.begin(ctx, &msgs[i])
 	}
 	err := p.Producer.Send(ctx, msgs...)
-	for i, end := range ends {
-		end(causeFor(err, i))
+	for i, s := range sends {
+		s.end(causeFor(err, i))
 	}
 	return err
 }
 
 // SendAsync is [orderly.Producer.SendAsync].
 func (p *Producer) SendAsync(ctx context.Context, msg orderly.Message, done func(error)) error {
-	end := p.begin(ctx, &msg)
+	s := p.begin(ctx, &msg)
 	err := p.Producer.SendAsync(ctx, msg, func(err error) {
-		end(causeFor(err, 0))
+		s.end(causeFor(err, 0))
 		if done != nil {
 			done(err)
 		}
 	})
 	if err != nil {
-		end(causeFor(err, 0))
+		s.end(causeFor(err, 0))
 	}
 	return err
 }
@@ -59,24 +61,34 @@ func causeFor(err error, message int) error {
 	return err
 }
 
+// sending is one message's send, under way.
+type sending struct {
+	in        *Instruments
+	operation *operation
+	ctx       context.Context
+	span      trace.Span
+	start     time.Time
+}
+
 // begin starts the message's span, and gives the message headers of its own that name it.
-func (p *Producer) begin(ctx context.Context, msg *orderly.Message) (end func(error)) {
-	in, start := p.in, time.Now()
-	attrs := []attribute.KeyValue{
-		in.system, semconv.MessagingDestinationName(msg.Topic), semconv.MessagingOperationName("send"), semconv.MessagingOperationTypeSend,
-	}
-	ctx, span := in.tracer.Start(ctx, "send "+msg.Topic, trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(attrs...))
+func (p *Producer) begin(ctx context.Context, msg *orderly.Message) sending {
+	in := p.in
+	s := sending{in: in, operation: p.topics.get(msg.Topic, in.sendOperation), start: time.Now()}
+	s.ctx, s.span = in.tracer.Start(ctx, s.operation.name, s.operation.span...)
 	// A message that is sent on still has the headers of its last hop.
-	fields := in.propagator.Fields()
-	msg.Headers = slices.DeleteFunc(slices.Clone(msg.Headers), func(h orderly.Header) bool { return slices.Contains(fields, h.Key) })
-	in.propagator.Inject(ctx, carrier{msg})
-	return func(err error) {
-		if err != nil {
-			attrs = append(attrs, semconv.ErrorType(err))
-		}
-		measure := attribute.NewSet(attrs...)
-		in.sent.AddSet(ctx, 1, measure)
-		in.sendTime.RecordSet(ctx, time.Since(start).Seconds(), measure)
-		endSpan(span, err)
-	}
+	msg.Headers = slices.DeleteFunc(slices.Clone(msg.Headers), func(h orderly.Header) bool { return slices.Contains(in.fields, h.Key) })
+	in.propagator.Inject(s.ctx, carrier{msg})
+	return s
+}
+
+func (in *Instruments) sendOperation(topic string) *operation {
+	return newOperation("send "+topic, trace.SpanKindProducer,
+		in.system, semconv.MessagingDestinationName(topic), semconv.MessagingOperationName("send"), semconv.MessagingOperationTypeSend)
+}
+
+func (s sending) end(err error) {
+	measure := s.operation.measureAfter(err)
+	s.in.sent.AddSet(s.ctx, 1, measure)
+	s.in.sendTime.RecordSet(s.ctx, time.Since(s.start).Seconds(), measure)
+	endSpan(s.span, err)
 }

@@ -43,6 +43,7 @@ type Instruments struct {
 	tracer     trace.Tracer
 	meter      metric.Meter
 	propagator propagation.TextMapPropagator
+	fields     []string // the headers that it writes
 
 	sent        messagingconv.ClientSentMessages
 	sendTime    messagingconv.ClientOperationDuration
@@ -66,7 +67,7 @@ func New(cfg Config) (*Instruments, error) {
 		cfg.Propagator = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
 	}
 	in := &Instruments{
-		system: semconv.MessagingSystemKey.String(system), propagator: cfg.Propagator,
+		system: semconv.MessagingSystemKey.String(system), propagator: cfg.Propagator, fields: cfg.Propagator.Fields(),
 		tracer: cfg.TracerProvider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
 		meter:  cfg.MeterProvider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL)),
 	}

@@ -71,14 +71,20 @@ func franzSender(b *testing.B, async bool) (func(orderly.Message) error, func())
 
 // load is a way of sending. One goroutine sends asynchronously, and more send and wait.
 type load struct {
-	goroutines, messages, size, partitions int
+	goroutines, messages, size int
+	// shared, if set, takes every round in place of a new topic each, and is left for the caller to check.
+	shared *backlog
 }
 
 // rate returns the messages stored per second, and then reads them back to check them.
 func (ld load) rate(b *testing.B, open sender) float64 {
-	l := newBacklog(newTopic(b, ld.partitions), keys)
+	l := ld.shared
+	if l == nil {
+		l = newBacklog(newTopic(b, partitions), keys)
+		defer l.drain(b, evenkeel(workers), noWork)
+	}
 	each := ld.messages / ld.goroutines
-	l.messages = each * ld.goroutines
+	l.messages += each * ld.goroutines
 	errs := make([]error, ld.goroutines)
 	began := time.Now()
 	send, finish := open(b, ld.goroutines == 1)
@@ -95,8 +101,7 @@ func (ld load) rate(b *testing.B, open sender) float64 {
 	finish()
 	took := time.Since(began)
 	must(b, errors.Join(errs...))
-	l.drain(b, evenkeel(workers), noWork)
-	return float64(l.messages) / took.Seconds()
+	return float64(each*ld.goroutines) / took.Seconds()
 }
 
 // compare tries each tuning of the Writer, which also warms the broker up, and measures against the best.
@@ -125,10 +130,24 @@ func BenchmarkProduceBlocking(b *testing.B) {
 			tunings = append(tunings, writerTuning{size, timeout})
 		}
 	}
-	load{goroutines: 64, messages: 100_000, size: valueSize, partitions: partitions}.compare(b, tunings...)
+	load{goroutines: 64, messages: 100_000, size: valueSize}.compare(b, tunings...)
 }
 
 func BenchmarkProduceAsync(b *testing.B) {
-	load{goroutines: 1, messages: 1_000_000, size: valueSize, partitions: partitions}.compare(b,
+	load{goroutines: 1, messages: 1_000_000, size: valueSize}.compare(b,
 		writerTuning{250, 10 * time.Millisecond}, writerTuning{1000, 10 * time.Millisecond}, writerTuning{5000, 10 * time.Millisecond})
+}
+
+// BenchmarkProduceWide sends to 1,000 partitions, all of which have been written to before.
+func BenchmarkProduceWide(b *testing.B) {
+	l := newBacklog(newTopic(b, 1000), keys)
+	b.Run("async", func(b *testing.B) {
+		load{goroutines: 1, messages: 500_000, size: valueSize, shared: l}.compare(b,
+			writerTuning{100, 10 * time.Millisecond}, writerTuning{100, time.Second}, writerTuning{1000, 100 * time.Millisecond})
+	})
+	b.Run("blocking", func(b *testing.B) {
+		load{goroutines: 64, messages: 20_000, size: valueSize, shared: l}.compare(b,
+			writerTuning{1, time.Millisecond}, writerTuning{8, time.Millisecond})
+	})
+	l.drain(b, evenkeel(workers), noWork)
 }

@@ -1,14 +1,18 @@
-// Package route_test measures the selectors against kafka-go's balancers that give the same results.
+// Package route_test measures the selectors against the stock clients' own that give the same results.
 package route_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/apache/rocketmq-client-go/v2/producer"
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
+	"github.com/evenkeel/evenkeel/adapters/rocketmq"
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
 )
@@ -41,4 +45,30 @@ func timed(name string, balancer kafkago.Balancer, keySize int) measure.Contende
 		}
 		return float64(time.Since(began)) / float64(calls)
 	}}
+}
+
+func BenchmarkRocketMQSelector(b *testing.B) {
+	for _, c := range []struct{ keySize, queues int }{{10, 1}, {10, 1000}, {1000, 8}} {
+		b.Run(fmt.Sprint(c.keySize, "-bytes/", c.queues, "-queues"), func(b *testing.B) {
+			ours, err := rocketmq.NewSelector(route.RocketMQGoFNV, rocketmq.SelectorConfig{Layout: rocketmq.Layout{"broker-a": c.queues}})
+			if err != nil {
+				b.Fatal(err)
+			}
+			queues := make([]*primitive.MessageQueue, c.queues)
+			for id := range queues {
+				queues[id] = &primitive.MessageQueue{Topic: "t", BrokerName: "broker-a", QueueId: id}
+			}
+			msg, calls := primitive.NewMessage("t", nil).WithShardingKey(strings.Repeat("k", c.keySize)), 50_000_000/(c.keySize+40)
+			side := func(name string, selector producer.QueueSelector) measure.Contender {
+				return measure.Contender{Name: name, Run: func() float64 {
+					began := time.Now()
+					for range calls {
+						selector.Select(msg, queues, "")
+					}
+					return float64(time.Since(began)) / float64(calls)
+				}}
+			}
+			measure.Costs(b, "ns", 5, side("evenkeel", ours), side("stock", producer.NewHashQueueSelector()))
+		})
+	}
 }

@@ -26,11 +26,13 @@ type shape struct {
 	name                        string
 	keys, size, queues, workers int
 	work                        time.Duration
+	// once has each key sent once, for a minute at most.
+	once bool
 }
 
 var shapes = []shape{
 	{name: "warm-up"}, {name: "standard"},
-	{name: "1-key", keys: 1}, {name: "all-keys-new", keys: 10_000_000},
+	{name: "1-key", keys: 1}, {name: "10-million-keys", keys: 10_000_000, once: true},
 	{name: "10-bytes", size: 10}, {name: "1-MB", size: 1_000_000},
 	{name: "1-queue", queues: 1},
 	{name: "1-worker", workers: 1}, {name: "4096-workers", workers: 4096},
@@ -67,12 +69,16 @@ func (s shape) run(b *testing.B, open broker) {
 		must(b, producer.SendAsync(b.Context(), msg, nil))
 		sent++
 	}
-	for range 5 * s.queues { // a queue's first write is the broker's slowest
+	for range 100 * s.queues { // a broker is slow until a queue has some kilobytes, and so an index
 		send()
 	}
 	must(b, producer.Flush(b.Context()))
 	began, early := time.Now(), sent
-	for sent*size < 500e6 && (sent%64 != 0 || time.Since(began) < time.Second) {
+	most, limit := 500_000_000/size, time.Second
+	if s.once {
+		most, limit = keys, time.Minute
+	}
+	for sent < most && (sent%64 != 0 || time.Since(began) < limit) {
 		send()
 	}
 	must(b, errors.Join(producer.Close(b.Context()), sink.Close()))
@@ -100,12 +106,14 @@ func (s shape) run(b *testing.B, open broker) {
 		b.Fatalf("handled %d of %d", handled.Load(), sent)
 	}
 	b.ReportMetric(float64(sent)/took.Seconds(), "handled/s")
+	if s.once {
+		b.ReportMetric(float64(sent), "keys")
+	}
 	b.ReportMetric(0, "ns/op")
 }
 
-// trickle gives the median time from a send to its handler, and then the process's use of one core while idle.
 func trickle(b *testing.B, open broker) {
-	const topic, idleFor = "trickle", 5 * time.Second
+	const topic = "trickle"
 	sink, source := open(b, topic, 4)
 	producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{})
 	must(b, err)
@@ -116,20 +124,29 @@ func trickle(b *testing.B, open broker) {
 			return nil
 		}, orderly.ConsumerConfig{})
 	}()
+	reportTrickle(b, arrived, func(i int) {
+		must(b, producer.Send(b.Context(), orderly.Message{Topic: topic, Key: []byte{byte(i % 2)}, Value: []byte("v")}))
+	})
+	must(b, errors.Join(source.Close(), <-consumed, producer.Close(b.Context()), sink.Close()))
+}
+
+// reportTrickle gives the median time from a send to its handler, and then the process's use of one core while idle.
+func reportTrickle(b *testing.B, arrived <-chan time.Time, send func(i int)) {
 	var waits []time.Duration
 	for i := range 7 {
 		began := time.Now()
-		must(b, producer.Send(b.Context(), orderly.Message{Topic: topic, Key: []byte{byte(i % 2)}, Value: []byte("v")}))
+		send(i)
 		waits = append(waits, (<-arrived).Sub(began))
 		time.Sleep(time.Second)
 	}
-	before := cpuTime(b)
-	time.Sleep(idleFor)
-	b.ReportMetric(100*float64(cpuTime(b)-before)/float64(idleFor), "idle-CPU-%")
-	must(b, errors.Join(source.Close(), <-consumed, producer.Close(b.Context()), sink.Close()))
 	waits = waits[2:] // those had to connect and join
 	slices.Sort(waits)
 	b.ReportMetric(waits[len(waits)/2].Seconds()*1000, "wait-ms")
+
+	const idleFor = 5 * time.Second
+	before := cpuTime(b)
+	time.Sleep(idleFor)
+	b.ReportMetric(100*float64(cpuTime(b)-before)/float64(idleFor), "idle-CPU-%")
 	b.ReportMetric(0, "ns/op")
 }
 
