@@ -1,14 +1,12 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
 	"sync"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/records"
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
@@ -78,16 +76,11 @@ func (w *partitionWriter) prepare(ctx context.Context) (err error) {
 		}
 		w.stale = false
 	}
-	if w.registered {
-		return nil
+	if !w.registered {
+		w.stamp, err = w.pipe.ids.take(ctx, w.topicPartition)
+		w.registered = err == nil
 	}
-	req, resp := kmsg.NewInitProducerIDRequest(), kmsg.NewInitProducerIDResponse()
-	req.Version = 1
-	if err := w.pipe.ask(ctx, &req, &resp); err != nil || resp.ErrorCode != 0 {
-		return fmt.Errorf("getting a producer id: %w", cmp.Or(err, wire.Code(resp.ErrorCode)))
-	}
-	w.stamp, w.registered = records.Stamp{Producer: resp.ProducerID, Epoch: resp.ProducerEpoch}, true
-	return nil
+	return err
 }
 
 // judge says what a failed produce request means. Unless the broker is known to refuse before it appends, the batch is

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"runtime"
 	"slices"
@@ -40,27 +39,13 @@ func newParcel(tp topicPartition) *parcel {
 type pipe struct {
 	sink    *Sink
 	address string
+	ids     *producerIDs
 
 	// The Sink's lock guards these.
 	waiting  []*parcel
 	bytes    int // in waiting
 	requests int
 	overtake *time.Timer // set while waiting ones have no request of their own coming
-
-	// asking keeps a thousand partitions that start at once from opening a thousand connections.
-	asking chan struct{}
-}
-
-func (p *pipe) ask(ctx context.Context, req kmsg.Request, resp kmsg.Response) error {
-	ctx, cancel := context.WithTimeout(ctx, wire.Timeout)
-	defer cancel()
-	select {
-	case p.asking <- struct{}{}:
-		defer func() { <-p.asking }()
-		return p.sink.client.Do(ctx, p.address, req, resp, 0, nil)
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // send queues the parcel, whose result channel then gets exactly one value.

@@ -158,7 +158,7 @@ func (s *Sink) pipeTo(ctx context.Context, tp topicPartition, refresh bool) (*pi
 	}
 	address := leaders[tp.partition].Address
 	if s.pipes[address] == nil {
-		s.pipes[address] = &pipe{sink: s, address: address, asking: make(chan struct{}, 1)}
+		s.pipes[address] = &pipe{sink: s, address: address, ids: newProducerIDs(s.client, address)}
 	}
 	return s.pipes[address], nil
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/sasl"
@@ -62,6 +63,38 @@ func TestKeysLandWhereJavasPartitionerPutsThem(tt *testing.T) {
 		if m.Origin.Queue != want[string(m.Key)] {
 			t.Errorf("%s is in partition %d, want %d", m.Key, m.Origin.Queue, want[string(m.Key)])
 		}
+	}
+}
+
+func TestPartitionsShareAProducerIDButWritersOfOneDoNot(tt *testing.T) {
+	const partitions = 20
+	t := newTrial(tt, itest.KafkaTopic{Partitions: partitions})
+	sink, err := kafka.NewSink(kafka.SinkConfig{Brokers: cluster.Addrs()})
+	t.must(err)
+	defer sink.Close()
+	for _, writer := range []string{"first", "second"} {
+		for partition := range partitions {
+			batch := orderly.Batch{Messages: []orderly.Message{{Value: []byte(writer), Time: time.Now()}}}
+			for write := sink.Writer(t.topic, partition); ; batch.Again = true {
+				failures := write(t.ctx, batch)
+				if len(failures) == 0 {
+					break
+				}
+				if failures[0].Remedy != orderly.Retry || t.ctx.Err() != nil {
+					t.must(failures[0].Err)
+				}
+			}
+		}
+	}
+	// Under the first writer's id, the broker would have taken the second's batch for a copy.
+	peer, stored := t.peer(kgo.ConsumeTopics(t.topic)), map[int64]int{}
+	for read := 0; read < 2*partitions; {
+		fetches := peer.PollFetches(t.ctx)
+		t.must(fetches.Err())
+		fetches.EachRecord(func(r *kgo.Record) { stored[r.ProducerID]++; read++ })
+	}
+	if len(stored) != 2 {
+		t.Errorf("the records by producer id are %v; want one id for each round of writers", stored)
 	}
 }
 
