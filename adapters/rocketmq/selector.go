@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/evenkeel/evenkeel/core/route"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 )
 
 // SelectorConfig configures a [Selector]. It needs Layout, Topics or both.
@@ -193,8 +193,8 @@ func shardingKeyOf(msg *primitive.Message) string {
 
 // shardingKeyIn is shardingKeyOf for encoded properties. The client's decoder would allocate a map for each message.
 func shardingKeyIn(properties []byte) (key []byte) {
-	for property := range bytes.SplitSeq(properties, []byte{2}) {
-		switch name, value, _ := bytes.Cut(property, []byte{1}); string(name) {
+	for name, value := range remoting.Properties(properties) {
+		switch string(name) {
 		case primitive.PropertyShardingKey:
 			return value
 		case propertyJavaKey:
@@ -206,20 +206,13 @@ func shardingKeyIn(properties []byte) (key []byte) {
 
 // batchKeys recovers the keys of a batch, which reaches a selector already encoded.
 func batchKeys(batch []byte) ([][]byte, error) {
-	// An entry is its size, magic number, checksum, flag and body size (4 bytes
-	// each), its body, the size of its properties (2 bytes) and the properties.
-	const bodySizeAt, fixedSize = 16, 22
 	var keys [][]byte
-	for len(batch) >= fixedSize {
-		size := int64(binary.BigEndian.Uint32(batch))
-		propertiesAt := fixedSize + int64(binary.BigEndian.Uint32(batch[bodySizeAt:]))
-		if propertiesAt > size || size > int64(len(batch)) {
-			break
+	for len(batch) > 0 {
+		_, properties, rest, whole := remoting.CutEntry(batch)
+		if !whole {
+			return nil, errors.New("the message is marked as a batch, but its body is not one")
 		}
-		keys, batch = append(keys, shardingKeyIn(batch[propertiesAt:size])), batch[size:]
-	}
-	if len(batch) > 0 {
-		return nil, errors.New("the message is marked as a batch, but its body is not one")
+		keys, batch = append(keys, shardingKeyIn(properties)), rest
 	}
 	return keys, nil
 }

@@ -52,6 +52,14 @@ func AppendEntry(batch, body, properties []byte) []byte {
 	return append(be.AppendUint16(batch, uint16(len(properties))), properties...)
 }
 
+// CutEntry splits the first entry off a batch, and reports whether it was whole.
+func CutEntry(batch []byte) (body, properties, rest []byte, whole bool) {
+	in := cursor{rest: batch}
+	in.take(16) // size, magic, checksum and flag
+	body, properties = in.sized(4), in.sized(2)
+	return body, properties, in.rest, !in.short
+}
+
 // Send stores a batch of entries, all or none, with one time of birth. It keeps the batch.
 func (c *Conn) Send(ctx context.Context, q Queue, born int64, batch []byte) error {
 	_, err := c.Do(ctx, Command{Code: codeSendBatch, Body: batch, Fields: Fields{
@@ -128,10 +136,9 @@ func hostSize(v6 int64) int64 {
 
 // unwrap yields the entries of a batch that was stored as one message, as on topics whose queue type is BatchCQ.
 func unwrap(batch Record, yield func(Record, error) bool) bool {
-	for in := (cursor{rest: batch.Body}); len(in.rest) > 0; batch.Offset++ {
-		in.take(16)
-		batch.Body, batch.Properties = in.sized(4), in.sized(2)
-		if in.short {
+	for rest := batch.Body; len(rest) > 0; batch.Offset++ {
+		var whole bool
+		if batch.Body, batch.Properties, rest, whole = CutEntry(rest); !whole {
 			yield(Record{}, fmt.Errorf("%w: the batch entry at offset %d is cut short", errMalformed, batch.Offset))
 			return false
 		}

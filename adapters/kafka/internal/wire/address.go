@@ -39,7 +39,7 @@ func cleanAddress(typed string) (string, error) {
 		address = rest
 	}
 	address = strings.TrimSuffix(address, "/")
-	if ip, err := netip.ParseAddr(strings.Trim(address, "[]")); err == nil {
+	if ip, err := netip.ParseAddr(strings.Trim(address, "[]")); err == nil && !strings.ContainsAny(ip.Zone(), "[]:") {
 		address = net.JoinHostPort(ip.String(), "9092")
 	} else if !strings.Contains(address, ":") {
 		address += ":9092"

@@ -44,6 +44,9 @@ func (c *conn) exchange(formatter *kmsg.RequestFormatter, req kmsg.Request, resp
 	return resp.ReadFrom(body)
 }
 
+// trustedSize is how much room an answer gets on its word. Beyond that, its buffer grows as its bytes arrive.
+const trustedSize = 16 << 20
+
 func (c *conn) readAnswer(buffer *[]byte) ([]byte, error) {
 	const header = 8 // the size, then the correlation id
 	in := slices.Grow((*buffer)[:0], 512)
@@ -61,8 +64,11 @@ func (c *conn) readAnswer(buffer *[]byte) ([]byte, error) {
 	if int32(binary.BigEndian.Uint32(in[4:])) != c.correlation || size < n {
 		return nil, errNotKafka
 	}
-	in = slices.Grow(in, size-n)[:size]
+	for err == nil && len(in) < size {
+		have, more := len(in), min(size-len(in), max(len(in), trustedSize))
+		in = slices.Grow(in, more)[:have+more]
+		_, err = io.ReadFull(c, in[have:])
+	}
 	*buffer = in
-	_, err = io.ReadFull(c, in[n:])
 	return in[header:], err
 }

@@ -1,0 +1,32 @@
+package kafka
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/evenkeel/evenkeel/core/allocate"
+)
+
+// FuzzUserData has one member of three send anything at all.
+func FuzzUserData(f *testing.F) {
+	claims := encodeBalancerClaims(map[string][]int{"a": {0, 2, 900}, "b": {1}})
+	f.Add(balancerUserData{weight: 2, token: 7, epoch: 3, zone: "zone-1", name: "two", claims: claims}.encode())
+	f.Add([]byte(balancerMagic))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if first, ok := decodeBalancerUserData(data); ok {
+			if second, _ := decodeBalancerUserData(first.encode()); !reflect.DeepEqual(first, second) {
+				t.Errorf("%+v came back as %+v", first, second)
+			}
+		}
+		g := newBalancerGroup(t, allocate.Sticky(), 4, "a", "b")
+		for _, id := range []string{"one", "two", "three"} {
+			g.add(id, BalancerConfig{})
+		}
+		g.forged["three"] = data
+		g.rebalance()
+		if log := g.log.String(); strings.Contains(log, "the strategy failed") {
+			t.Error(log)
+		}
+	})
+}

@@ -1,0 +1,33 @@
+package rocketmq
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/evenkeel/evenkeel/internal/remoting"
+)
+
+func FuzzInstance(f *testing.F) {
+	f.Add("127.0.0.1@" + instanceInfo{strategy: "stable", fallback: "average", zone: "a#b", name: "订单@1", weight: 3}.format("TOKEN") + "@unit")
+	f.Fuzz(func(t *testing.T, clientID string) {
+		first, ours := parseInstance(clientID)
+		if second, _ := parseInstance("host@" + first.format("TOKEN")); ours && second != first {
+			t.Errorf("%+v came back as %+v", first, second)
+		}
+	})
+}
+
+func FuzzBatchKeys(f *testing.F) {
+	f.Add(remoting.AppendEntry(remoting.AppendEntry(nil, []byte("body"), []byte("SHARDING_KEY\x01k\x02")), nil, nil))
+	f.Fuzz(func(t *testing.T, batch []byte) {
+		keys, err := batchKeys(batch)
+		if err == nil && len(keys)*remoting.EntryOverhead > len(batch) {
+			t.Errorf("%d bytes gave %d keys", len(batch), len(keys))
+		}
+		for _, key := range keys {
+			if !bytes.Contains(batch, key) {
+				t.Errorf("the key %q is not in the batch", key)
+			}
+		}
+	})
+}
