@@ -54,7 +54,7 @@ func TestBadConfigNamesTheField(t *testing.T) {
 		return err
 	}
 	for field, errs := range map[string][]error{
-		"Nodes":       {kafka(KafkaConfig{Nodes: 5}), kafka(KafkaConfig{Nodes: -1})},
+		"Nodes":       {kafka(KafkaConfig{Nodes: 5}), kafka(KafkaConfig{Nodes: -1}), rabbit(RabbitMQConfig{Nodes: 6})},
 		"Racks":       {kafka(KafkaConfig{Nodes: 2, Racks: []string{"a"}})},
 		"Brokers":     {rocket(RocketMQConfig{Brokers: 3})},
 		"BrokerNames": {rocket(RocketMQConfig{BrokerNames: []string{"a", "a"}}), rocket(RocketMQConfig{Brokers: 2, BrokerNames: []string{"a"}})},

@@ -35,6 +35,7 @@ type pod struct {
 	locks     []io.Closer
 	published map[port]port     // on the host -> in the pod
 	files     map[string]string // for every container, as in process
+	idle      []string          // what the idle container runs
 	tools     *Container
 	nodes     []*Node
 	close     func() error
@@ -42,7 +43,7 @@ type pod struct {
 
 // launch runs build, which describes the nodes, and starts them all.
 func launch(ctx context.Context, image string, build func(*pod) error) (*pod, error) {
-	p := &pod{image: image, published: map[port]port{}, files: map[string]string{}}
+	p := &pod{image: image, published: map[port]port{}, files: map[string]string{}, idle: []string{"sleep", "2147483647"}}
 	p.close = sync.OnceValue(p.remove)
 	if err := p.start(ctx, build); err != nil {
 		return nil, errors.Join(err, p.close())
@@ -62,7 +63,7 @@ func (p *pod) start(ctx context.Context, build func(*pod) error) error {
 	if err := build(p); err != nil {
 		return err
 	}
-	if p.tools, err = p.create(ctx, process{command: []string{"sleep", "2147483647"}}); err != nil {
+	if p.tools, err = p.create(ctx, process{command: p.idle}); err != nil {
 		return err
 	}
 	if err := p.tools.inner.Start(ctx); err != nil {

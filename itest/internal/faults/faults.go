@@ -33,6 +33,9 @@ func (r *run) faults() []fault {
 		{"failing handlers", failHandlers},
 		{"rolling restart", rollingRestart},
 	}
+	if r.OnlyBrokerFaults {
+		all = nil
+	}
 	for _, f := range r.BrokerFaults {
 		all = append(all, fault{f.Name, func(r *run, place int) {
 			r.allowed = allowance{repeats: true, cutOff: everyone}

@@ -25,12 +25,14 @@ const (
 	members = 3
 )
 
-// Config describes a run. BrokerFaults, Faults, Messages and OutlastMishaps are optional.
+// Config describes a run. The broker faults, Faults, Messages and OutlastMishaps are optional.
 type Config struct {
 	// Target is how a consumer process comes by Client; see [ServeConsumer].
 	Target       Target
 	Client       Client
 	BrokerFaults []BrokerFault
+	// OnlyBrokerFaults leaves out the faults of clients and connections.
+	OnlyBrokerFaults bool
 	// Session is how long a silent member keeps its queues.
 	Session time.Duration
 

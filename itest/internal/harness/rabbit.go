@@ -12,9 +12,8 @@ import (
 	"github.com/evenkeel/evenkeel/itest/proxy"
 )
 
-// RabbitAt returns the harness for the broker at url, with queues of the given type.
-func RabbitAt(url string, queueType rabbit.QueueType) conformance.Harness {
-	brokers := []string{url}
+// RabbitAt returns the harness for the cluster at brokers, with queues of the given type.
+func RabbitAt(brokers []string, queueType rabbit.QueueType) conformance.Harness {
 	client := func(via *proxy.Network) amqp.Config {
 		return amqp.Config{
 			Heartbeat: Session / 2,

@@ -28,7 +28,7 @@ func client(target faults.Target) faults.Client {
 	case "kafka-stock":
 		return stock.Kafka(addrs, harness.Session)
 	case "rabbitmq":
-		return faults.Orderly(harness.RabbitAt(addrs[0], rabbit.Quorum))
+		return faults.Orderly(harness.RabbitAt(addrs, rabbit.Quorum))
 	case "rabbitmq-stock":
 		return stock.Rabbit(addrs[0], harness.Session)
 	case "rocketmq":

@@ -52,6 +52,6 @@ func run(m *testing.M) (err error) {
 
 func TestConformance(t *testing.T) {
 	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
-		conformance.Run(t, harness.RabbitAt(broker.URL(), kind))
+		conformance.Run(t, harness.RabbitAt(broker.URLs(), kind))
 	})
 }
