@@ -17,8 +17,8 @@ import (
 type broker func(b *testing.B, topic string, queues int) (conformance.Sink, conformance.Source)
 
 func must(b *testing.B, err error) {
-	b.Helper()
 	if err != nil {
+		b.Helper() // only here, since it costs as much as a send
 		b.Fatal(err)
 	}
 }
