@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq"
 	"github.com/evenkeel/evenkeel/itest"
@@ -12,20 +13,18 @@ import (
 	"github.com/evenkeel/evenkeel/itest/proxy"
 )
 
-// RocketMQLock is how long a broker keeps a lock. A source trusts it for half as long.
-const RocketMQLock = 2 * Session
-
-// RocketMQConfig returns what the brokers of [RocketMQ] must be started with: they soon give up on a silent member.
-func RocketMQConfig() itest.RocketMQConfig {
+// RocketMQConfig returns what the brokers of [RocketMQ] must be started with: they keep a lock, and a silent member, for
+// the given time. A source trusts a lock for half as long.
+func RocketMQConfig(lock time.Duration) itest.RocketMQConfig {
 	return itest.RocketMQConfig{
-		JavaFlags: []string{fmt.Sprint("-Drocketmq.broker.rebalance.lockMaxLiveTime=", RocketMQLock.Milliseconds())},
-		Settings:  map[string]string{"channelExpiredTimeout": fmt.Sprint(RocketMQLock.Milliseconds())},
+		JavaFlags: []string{fmt.Sprint("-Drocketmq.broker.rebalance.lockMaxLiveTime=", lock.Milliseconds())},
+		Settings:  map[string]string{"channelExpiredTimeout": fmt.Sprint(lock.Milliseconds())},
 	}
 }
 
 // RocketMQ returns the harness for a cluster. A topic is spread over all brokers if its queues divide evenly.
-func RocketMQ(cluster *itest.RocketMQ) conformance.Harness {
-	h := RocketMQAt(cluster.NameServers()[0], cluster.BrokerNames())
+func RocketMQ(cluster *itest.RocketMQ, lock time.Duration) conformance.Harness {
+	h := RocketMQAt(cluster.NameServers()[0], cluster.BrokerNames(), lock)
 	h.CreateTopic = func(ctx context.Context, topic string, queues int, _ []string) error {
 		brokers := slices.Collect(maps.Keys(layout(cluster.BrokerNames(), queues)))
 		return cluster.CreateTopic(ctx, itest.RocketMQTopic{Name: topic, Queues: queues / len(brokers), Brokers: brokers})
@@ -34,7 +33,7 @@ func RocketMQ(cluster *itest.RocketMQ) conformance.Harness {
 }
 
 // RocketMQAt returns the harness for a name server and the names of its brokers.
-func RocketMQAt(nameServer string, brokers []string) conformance.Harness {
+func RocketMQAt(nameServer string, brokers []string, lock time.Duration) conformance.Harness {
 	return conformance.Harness{
 		NewSink: func(via *proxy.Network, queues int) (conformance.Sink, error) {
 			return rocketmq.NewSink(rocketmq.SinkConfig{
@@ -44,10 +43,10 @@ func RocketMQAt(nameServer string, brokers []string) conformance.Harness {
 		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
 			return rocketmq.NewSource(rocketmq.SourceConfig{
 				NameServers: []string{nameServer}, Client: rocketmq.ClientConfig{Dial: via.Dial},
-				Group: group, Topics: []string{topic}, LockTimeout: RocketMQLock,
+				Group: group, Topics: []string{topic}, LockTimeout: lock,
 			})
 		},
-		Session: RocketMQLock,
+		Session: lock,
 	}
 }
 

@@ -32,7 +32,7 @@ func client(target faults.Target) faults.Client {
 	case "rabbitmq-stock":
 		return stock.Rabbit(addrs[0], harness.Session)
 	case "rocketmq":
-		return faults.Orderly(harness.RocketMQAt(addrs[0], rocketMQBrokers))
+		return faults.Orderly(harness.RocketMQAt(addrs[0], rocketMQBrokers, rocketMQLock))
 	case "rocketmq-stock":
 		return stock.RocketMQ(addrs[0], addrs[1:])
 	default:
@@ -114,10 +114,12 @@ func leadersOnceInSync(ctx context.Context, cluster *itest.Kafka, topic string) 
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(200*time.Millisecond)))
 }
 
+const rocketMQLock = 2 * harness.Session
+
 var rocketMQBrokers = []string{"broker-a", "broker-b"}
 
 func startRocketMQ(t *testing.T) faults.Config {
-	config, session, patience := harness.RocketMQConfig(), harness.RocketMQLock, time.Duration(0)
+	config, session, patience := harness.RocketMQConfig(rocketMQLock), rocketMQLock, time.Duration(0)
 	if *useStock {
 		// The stock client's timers are fixed, and fit only the broker's defaults.
 		config, session, patience = itest.RocketMQConfig{}, time.Minute, 4*time.Minute
@@ -128,7 +130,7 @@ func startRocketMQ(t *testing.T) faults.Config {
 	t.Cleanup(func() { must(t, cluster.Close()) })
 	cfg := configFor(t, "rocketmq", append(cluster.NameServers(), cluster.BrokerAddrs()...)...)
 	cfg.Session, cfg.Patience = session, patience
-	cfg.Client.CreateTopic = harness.RocketMQ(cluster).CreateTopic
+	cfg.Client.CreateTopic = harness.RocketMQ(cluster, session).CreateTopic
 	cfg.BrokerFaults = []faults.BrokerFault{{
 		Name: "restart a broker",
 		Inject: func(ctx context.Context, _ string, number int, _ func()) error {

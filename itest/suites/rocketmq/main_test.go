@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/itest/internal/harness"
 )
 
 const (
@@ -28,10 +29,7 @@ var (
 	// plain has one broker with default settings, which nothing disturbs.
 	plain = &lazyCluster{}
 	// hasty forgets locks and silent members too early for stock consumers.
-	hasty = &lazyCluster{cfg: itest.RocketMQConfig{
-		JavaFlags: []string{fmt.Sprint("-Drocketmq.broker.rebalance.lockMaxLiveTime=", shortLock.Milliseconds())},
-		Settings:  map[string]string{"channelExpiredTimeout": fmt.Sprint(shortLock.Milliseconds())},
-	}}
+	hasty = &lazyCluster{cfg: harness.RocketMQConfig(shortLock)}
 	// secure has two brokers behind TLS and ACL, which one test stops.
 	secure = &lazyCluster{cfg: itest.RocketMQConfig{
 		Brokers: 2, TLS: true, Credentials: itest.Credentials{User: accessKey, Password: secretKey},
