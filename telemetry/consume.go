@@ -23,9 +23,8 @@ func (panicError) ErrorType() string { return "panic" }
 // Handler runs each call of handle in a span that continues the producer's trace. It counts each message once in
 // messaging.client.consumed.messages, and times each call in messaging.process.duration.
 func (in *Instruments) Handler(handle orderly.Handler) orderly.Handler {
-	var queues operations[orderly.Queue]
 	return func(ctx context.Context, msg orderly.Message) (err error) {
-		p := queues.get(orderly.Queue{Topic: msg.Topic, Broker: msg.Origin.Broker, ID: msg.Origin.Queue}, in.processOperation)
+		p := in.queues.get(orderly.Queue{Topic: msg.Topic, Broker: msg.Origin.Broker, ID: msg.Origin.Queue}, in.processOperation)
 		ctx, span := in.tracer.Start(in.propagator.Extract(ctx, carrier{&msg}), p.name, p.span...)
 		if msg.Attempt <= 1 {
 			in.consumed.AddSet(ctx, 1, p.measure)

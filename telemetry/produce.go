@@ -16,14 +16,11 @@ import (
 // messaging.client.sent.messages, and times them in messaging.client.operation.duration.
 type Producer struct {
 	*orderly.Producer
-	in     *Instruments
-	topics *operations[string]
+	in *Instruments
 }
 
 // Producer wraps p.
-func (in *Instruments) Producer(p *orderly.Producer) *Producer {
-	return &Producer{p, in, new(operations[string])}
-}
+func (in *Instruments) Producer(p *orderly.Producer) *Producer { return &Producer{p, in} }
 
 // Send is [orderly.Producer.Send].
 func (p *Producer) Send(ctx context.Context, msgs ...orderly.Message) error {
@@ -73,7 +70,7 @@ type sending struct {
 // begin starts the message's span, and gives the message headers of its own that name it.
 func (p *Producer) begin(ctx context.Context, msg *orderly.Message) sending {
 	in := p.in
-	s := sending{in: in, operation: p.topics.get(msg.Topic, in.sendOperation), start: time.Now()}
+	s := sending{in: in, operation: in.topics.get(msg.Topic, in.sendOperation), start: time.Now()}
 	s.ctx, s.span = in.tracer.Start(ctx, s.operation.name, s.operation.span...)
 	// A message that is sent on still has the headers of its last hop.
 	msg.Headers = slices.DeleteFunc(slices.Clone(msg.Headers), func(h orderly.Header) bool { return slices.Contains(in.fields, h.Key) })

@@ -45,6 +45,9 @@ type Instruments struct {
 	propagator propagation.TextMapPropagator
 	fields     []string // the headers that it writes
 
+	topics operations[string]
+	queues operations[orderly.Queue]
+
 	sent        messagingconv.ClientSentMessages
 	sendTime    messagingconv.ClientOperationDuration
 	consumed    messagingconv.ClientConsumedMessages
