@@ -168,20 +168,21 @@ func (w *balancerWatcher) learn(group kafkago.DescribeGroupsResponseGroup, token
 			own = owned
 		}
 	}
-	plan, _ := allocate.NewPlan(queues) // one that gives a partition two owners counts as no history
+	var sighting balancerSighting
 	switch {
 	case own != nil:
 		// A description has no generation, so the clock orders these claims.
 		w.balancer.claim(uint64(time.Now().UnixMilli()), own)
-		w.balancer.remember(plan)
-		return balancerSawJoin
+		sighting = balancerSawJoin
 	case otherProtocol && group.GroupID == w.cfg.Group:
 		// While a rolling switch keeps the group on another protocol, no token shows.
 		// The whole plan still lets the switch itself move as little as it can.
 		w.balancer.claim(0, nil)
-		w.balancer.remember(plan)
-		return balancerSawOtherProtocol
+		sighting = balancerSawOtherProtocol
 	default:
 		return balancerSawNothing
 	}
+	plan, _ := allocate.NewPlan(queues) // one that gives a partition two owners counts as no history
+	w.balancer.remember(plan)
+	return sighting
 }

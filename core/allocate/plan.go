@@ -24,10 +24,12 @@ func NewPlan(queuesByMember map[string][]Queue) (Plan, error) {
 	}
 	t, repeat := collect(slices.Concat(slices.Collect(maps.Values(queuesByMember))...)).table()
 	if repeat != none {
+		repeated := t.queue(repeat)
+		row := t.find(repeated)
 		owners := slices.DeleteFunc(members, func(id string) bool {
-			return !slices.ContainsFunc(queuesByMember[id], func(q Queue) bool { return t.find(q) == t.find(t.queue(repeat)) })
+			return !slices.ContainsFunc(queuesByMember[id], func(q Queue) bool { return t.find(q) == row })
 		})
-		return Plan{}, fmt.Errorf("allocate: %s is repeated in the plan, under %q", describe(t.queue(repeat)), owners)
+		return Plan{}, fmt.Errorf("allocate: %s is repeated in the plan, under %q", describe(repeated), owners)
 	}
 	owner := make([]int32, t.rows())
 	for m, id := range members {

@@ -10,6 +10,7 @@ import (
 	"iter"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
@@ -150,8 +151,10 @@ func unwrap(batch Record, yield func(Record, error) bool) bool {
 }
 
 // zstdDecoder reads whole bodies. Read as a stream, each would cost the window that its frame declares, which is
-// megabytes from a sender that compresses as a stream. It has no goroutines, and only a bad option could fail it.
-var zstdDecoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxFrame))
+// megabytes from a sender that compresses as a stream. It has no goroutines.
+var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxFrame))
+})
 
 func expand(codec int64, body []byte) ([]byte, error) {
 	var in io.Reader = bytes.NewReader(body)
@@ -164,7 +167,11 @@ func expand(codec int64, body []byte) ([]byte, error) {
 	case 1:
 		in = lz4.NewReader(in)
 	case 2:
-		return zstdDecoder.DecodeAll(body, nil)
+		decoder, err := zstdDecoder()
+		if err != nil {
+			return nil, err
+		}
+		return decoder.DecodeAll(body, nil)
 	default:
 		return nil, fmt.Errorf("unknown compression %d", codec)
 	}
