@@ -69,7 +69,7 @@ func (s shape) run(b *testing.B, open broker) {
 		must(b, producer.SendAsync(b.Context(), msg, nil))
 		sent++
 	}
-	for range 100 * s.queues { // a broker is slow until a queue has some kilobytes, and so an index
+	for range 100 * s.queues { // a queue's first writes are the broker's slowest
 		send()
 	}
 	must(b, producer.Flush(b.Context()))
