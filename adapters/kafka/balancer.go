@@ -14,8 +14,8 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/sasl"
 
+	"github.com/evenkeel/evenkeel/adapters/internal/membership"
 	"github.com/evenkeel/evenkeel/core/allocate"
-	"github.com/evenkeel/evenkeel/internal/membership"
 )
 
 // BalancerConfig configures a [Balancer]. The zero value is ready to use.

@@ -8,9 +8,9 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/evenkeel/evenkeel/adapters/internal/membership"
 	"github.com/evenkeel/evenkeel/core/allocate"
 	"github.com/evenkeel/evenkeel/internal/compact"
-	"github.com/evenkeel/evenkeel/internal/membership"
 )
 
 type compactGroup = compact.Group[allocate.Plan, allocate.Strategy]

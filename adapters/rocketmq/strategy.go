@@ -13,8 +13,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
+	"github.com/evenkeel/evenkeel/adapters/internal/membership"
 	"github.com/evenkeel/evenkeel/core/allocate"
-	"github.com/evenkeel/evenkeel/internal/membership"
 )
 
 // StrategyConfig configures a [Strategy]. The zero value is ready to use.

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/evenkeel/evenkeel/adapters/internal/membership"
 	"github.com/evenkeel/evenkeel/core/allocate"
-	"github.com/evenkeel/evenkeel/internal/membership"
 )
 
 // strategyRound is one allocation of one topic. Every choice in it depends only
