@@ -1,6 +1,10 @@
 package orderly
 
-import "time"
+import (
+	"time"
+
+	"github.com/evenkeel/evenkeel/orderly/driver"
+)
 
 // This file moves items between their states. Every function in it needs consumer.mu.
 
@@ -12,11 +16,11 @@ func (c *consumer) add(f *feed, msg *Message, key uint64, now time.Time) {
 	} else {
 		it = new(item)
 	}
-	it.msg, it.feed, it.key, it.size, it.arrived = *msg, f, key, msg.size(), now
+	it.msg, it.feed, it.key, it.size, it.arrived = *msg, f, key, driver.Size(msg), now
 	f.ledger.add(it)
 	f.waiting++
 	f.waitingBytes += it.size
-	if it.borrowed = f.own >= c.share && !f.lease.Windowed; it.borrowed {
+	if it.borrowed = f.own >= c.share && f.lease.Window == nil; it.borrowed {
 		c.borrowed++
 	} else {
 		f.own++

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
+
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // ErrDrainTimeout says that a stop had to cancel handlers. Their messages will be handled again.
@@ -49,9 +51,10 @@ func Consume(ctx context.Context, source Source, handle Handler, cfg ConsumerCon
 	if cfg.Monitor != nil {
 		defer cfg.Monitor.watch(c)()
 	}
-	err = source.Run(ctx, Host{
+	err = source.Run(ctx, driver.Host{
 		Order: cfg.Order, Workers: cfg.Workers, Buffer: cfg.Buffer, BufferBytes: cfg.BufferBytes,
 		DrainTimeout: cfg.DrainTimeout, Logger: cfg.Logger, Serve: c.serve, Stop: stop,
+		BatchSize: 1, Health: func(error) {},
 	})
 	c.stopWorkers()
 	return errors.Join(err, c.unclean)
@@ -97,6 +100,6 @@ func newLogLimit() *rate.Limiter { return rate.NewLimiter(5, 50) }
 
 // about names a message in the log.
 func about(msg *Message) slog.Attr {
-	return slog.Group("message", "queue", msg.queue().String(),
+	return slog.Group("message", "queue", msg.Queue().String(),
 		"offset", msg.Origin.Offset, "key", string(msg.Key))
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 var errBoom = errors.New("boom")
@@ -95,8 +96,8 @@ func TestEveryKindOfFailureIsRetriedInPlace(t *testing.T) {
 				src := newFakeSource(1)
 				src.put(0, "a", "a", "b")
 				var calls trace
-				src.tune = func(l *orderly.Lease) {
-					l.Failed = func(_ int, offset int64) { calls.add(fmt.Sprint("failed:", offset)) }
+				src.tune = func(l *driver.Lease) {
+					l.Window = fakeWindow{failed: func(offset int64) { calls.add(fmt.Sprint("failed:", offset)) }}
 				}
 				var log logBook
 				start(t, src, orderly.ConsumerConfig{Workers: 1, Logger: log.logger()}, func(_ context.Context, m orderly.Message) error {
@@ -136,7 +137,7 @@ func TestBackOffStaysWithinItsDefaults(t *testing.T) {
 func TestFinishedMessagesFreeTheirSlotUpToMaxAhead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		src := newFakeSource(1)
-		src.tune = func(l *orderly.Lease) { l.SaveEvery = time.Hour }
+		src.tune = func(l *driver.Lease) { l.SaveEvery = time.Hour }
 		src.put(0, "stuck")
 		src.put(0, numbered("k", 2000)...)
 		var healed atomic.Bool
@@ -291,7 +292,7 @@ func TestMessagesBelowThePositionOnlyTeachTheCopyFilter(t *testing.T) {
 		for _, id := range []string{"1", "2", "1", "2", "3"} {
 			src.putMessage(0, orderly.Message{ID: id, Key: []byte("a"), Value: []byte(id)})
 		}
-		src.tune = func(l *orderly.Lease) { l.Queues[0].Progress.Next = 1 } // Fetch still starts at 0
+		src.tune = func(l *driver.Lease) { l.Saved.Next = 1 } // Fetch still starts at 0
 		var handled trace
 		start(t, src, orderly.ConsumerConfig{}, failing(&handled))
 		equal(t, "handled", handled.String(), "a2 a3")

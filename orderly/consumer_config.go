@@ -9,18 +9,19 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // Order says which messages must be handled one after another.
-type Order int
+type Order = driver.Order
 
 const (
 	// ByKey keeps the order of each key within its queue. Messages with no key keep queue order among themselves.
-	ByKey Order = iota
+	ByKey = driver.ByKey
 	// ByQueue keeps the order of each queue.
-	ByQueue
+	ByQueue = driver.ByQueue
 	// Unordered handles any messages at once.
-	Unordered
+	Unordered = driver.Unordered
 )
 
 // ConsumerConfig tunes [Consume]. The zero value is ready to use.
@@ -75,13 +76,14 @@ func (c ConsumerConfig) withDefaults() (ConsumerConfig, error) {
 	switch {
 	case err != nil:
 		return c, err
-	case c.Order < ByKey || c.Order > Unordered:
+	case c.Order < 0 || c.Order > Unordered:
 		return c, fmt.Errorf("orderly: ConsumerConfig.Order is %d; use ByKey, ByQueue or Unordered", c.Order)
 	case c.MaxAttempts > 0 && c.DeadLetter == nil:
 		return c, errors.New("orderly: ConsumerConfig.MaxAttempts needs DeadLetter, or the message would be lost")
 	case c.MaxAttempts == 0 && c.DeadLetter != nil:
 		return c, errors.New("orderly: ConsumerConfig.DeadLetter needs MaxAttempts, or it would never be called")
 	}
+	c.Order = cmp.Or(c.Order, ByKey)
 	c.Workers = cmp.Or(c.Workers, 256)
 	c.Buffer = cmp.Or(c.Buffer, 4096)
 	c.BufferBytes = cmp.Or(c.BufferBytes, 64<<20)

@@ -28,10 +28,10 @@ const (
 func (p *Producer) DeadLetter(topic string) func(context.Context, Message, error) error {
 	return func(ctx context.Context, msg Message, cause error) error {
 		added := []Header{
-			{HeaderDeadQueue, []byte(msg.queue().String())},
-			{HeaderDeadOffset, strconv.AppendInt(nil, msg.Origin.Offset, 10)},
-			{HeaderDeadAttempts, strconv.AppendInt(nil, int64(msg.Attempt), 10)},
-			{HeaderDeadError, printable(cause)},
+			{Key: HeaderDeadQueue, Value: []byte(msg.Queue().String())},
+			{Key: HeaderDeadOffset, Value: strconv.AppendInt(nil, msg.Origin.Offset, 10)},
+			{Key: HeaderDeadAttempts, Value: strconv.AppendInt(nil, int64(msg.Attempt), 10)},
+			{Key: HeaderDeadError, Value: printable(cause)},
 		}
 		// A message that is replayed from a dead-letter topic and fails again has the headers already.
 		kept := slices.DeleteFunc(slices.Clone(msg.Headers), func(h Header) bool {

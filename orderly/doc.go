@@ -8,5 +8,5 @@
 // never skips. An owner that is cut off from its broker may still be in a handler when its successor starts; that
 // handler's context is cancelled as soon as the loss is known.
 //
-// [Source], [Sink] and the types that they use matter only to those who write an adapter.
+// Those who write an adapter will find its contract in package driver.
 package orderly

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -22,12 +23,12 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // fakeSource is a broker in memory, for virtual time. Its one member takes all the queues again after each handover.
 type fakeSource struct {
 	// Set these before Consume starts.
-	keepsDone bool                 // like Kafka; otherwise only Next is stored, like RocketMQ
-	tune      func(*orderly.Lease) // changes each lease before it is served
+	keepsDone bool                // like Kafka; otherwise only Next is stored, like RocketMQ
+	tune      func(*driver.Lease) // changes each lease before it is served
 
 	mu            sync.Mutex
 	queues        [][]orderly.Message
-	saved         []orderly.Progress
+	saved         []driver.Progress
 	fetched       int
 	leases        int
 	saveErr       error
@@ -37,7 +38,7 @@ type fakeSource struct {
 
 func newFakeSource(queues int) *fakeSource {
 	return &fakeSource{
-		queues: make([][]orderly.Message, queues), saved: make([]orderly.Progress, queues), grown: make(chan struct{}),
+		queues: make([][]orderly.Message, queues), saved: make([]driver.Progress, queues), grown: make(chan struct{}),
 	}
 }
 
@@ -68,7 +69,7 @@ func (s *fakeSource) locked(f func()) {
 	f()
 }
 
-func (s *fakeSource) progress(queue int) (p orderly.Progress) {
+func (s *fakeSource) progress(queue int) (p driver.Progress) {
 	s.locked(func() { p = s.saved[queue] })
 	return p
 }
@@ -84,44 +85,52 @@ func closeOnce(ch chan struct{}) {
 	}
 }
 
-func (s *fakeSource) Run(ctx context.Context, host orderly.Host) error {
+func (s *fakeSource) Run(ctx context.Context, host driver.Host) error {
 	for ctx.Err() == nil {
-		host.Serve(s.lease())
+		var serving sync.WaitGroup
+		for _, lease := range s.assign() {
+			serving.Go(func() { host.Serve(lease) })
+		}
+		serving.Wait()
 	}
 	return nil
 }
 
-func (s *fakeSource) lease() orderly.Lease {
+func (s *fakeSource) assign() (leases []driver.Lease) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.leases++
 	s.revoked, s.lost = make(chan struct{}), make(chan struct{})
-	lease := orderly.Lease{Revoked: s.revoked, Lost: s.lost, Save: s.save}
-	positions := make([]int, len(s.queues))
-	for id, progress := range s.saved {
-		lease.Queues = append(lease.Queues, orderly.Checkpoint{Queue: orderly.Queue{Topic: "t", ID: id}, Progress: progress})
-		positions[id] = int(progress.Next)
+	for id := range s.queues {
+		leases = append(leases, s.lease(id))
 	}
-	lease.Fetch = func(ctx context.Context, queue int, spare []orderly.Message) (orderly.Fetched, error) {
+	return leases
+}
+
+func (s *fakeSource) lease(queue int) driver.Lease {
+	lease := driver.Lease{Queue: orderly.Queue{Topic: "t", ID: queue}, Saved: s.saved[queue], Revoked: s.revoked, Lost: s.lost}
+	lease.Save = func(_ context.Context, p driver.Progress) error { return s.save(queue, p) }
+	position := int(lease.Saved.Next)
+	lease.Fetch = func(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
 		for {
 			s.mu.Lock()
-			rest, grown := s.queues[queue][positions[queue]:], s.grown
+			rest, grown := s.queues[queue][position:], s.grown
 			rest = rest[:min(len(rest), 8)]
-			positions[queue] += len(rest)
+			position += len(rest)
 			s.fetched += len(rest)
 			s.mu.Unlock()
 			if len(rest) > 0 {
-				return orderly.Fetched{Messages: append(spare, rest...)}, nil
+				return driver.Fetched{Messages: append(spare, rest...)}, nil
 			}
 			select {
 			case <-grown:
 			case <-ctx.Done():
-				return orderly.Fetched{}, ctx.Err()
+				return driver.Fetched{}, ctx.Err()
 			}
 		}
 	}
 	if s.keepsDone {
-		lease.Fits = func(orderly.Progress) bool { return true }
+		lease.Log = fakeLog{}
 	}
 	if s.tune != nil {
 		s.tune(&lease)
@@ -129,21 +138,38 @@ func (s *fakeSource) lease() orderly.Lease {
 	return lease
 }
 
-func (s *fakeSource) save(_ context.Context, changed []orderly.Checkpoint) error {
+type fakeLog struct{ driver.Log }
+
+func (fakeLog) Fits(driver.Progress) bool { return true }
+
+type fakeWindow struct {
+	size    int
+	maxHold time.Duration
+	failed  func(int64)
+}
+
+func (w fakeWindow) Size() int              { return w.size }
+func (w fakeWindow) MaxHold() time.Duration { return w.maxHold }
+
+func (w fakeWindow) Failed(offset int64) {
+	if w.failed != nil {
+		w.failed(offset)
+	}
+}
+
+func (s *fakeSource) save(queue int, p driver.Progress) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.saveErr != nil {
 		return s.saveErr
 	}
-	for _, c := range changed {
-		if c.Progress.Next < s.saved[c.Queue.ID].Next {
-			panic("the saved position went back")
-		}
-		if !s.keepsDone {
-			c.Progress.Done = nil
-		}
-		s.saved[c.Queue.ID] = c.Progress
+	if p.Next < s.saved[queue].Next {
+		panic("the saved position went back")
 	}
+	if !s.keepsDone {
+		p.Done = nil
+	}
+	s.saved[queue] = p
 	return nil
 }
 

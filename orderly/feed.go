@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // feed brings one queue's messages into the buffer, within the queue's share of it.
@@ -38,11 +39,11 @@ type feed struct {
 }
 
 func newFeed(l *lease, index int) *feed {
-	start := l.Queues[index]
+	start := l.Lease
 	f := &feed{
 		c: l.c, lease: l, index: index, queue: start.Queue, salt: maphash.Comparable(l.c.seed, start.Queue),
-		copies: newCopyFilter(), limit: math.MaxInt64, savedNext: start.Progress.Next,
-		ledger: ledger{position: start.Progress.Next, inherited: start.Progress.Done},
+		copies: newCopyFilter(), limit: math.MaxInt64, savedNext: start.Saved.Next,
+		ledger: ledger{position: start.Saved.Next, inherited: start.Saved.Done},
 	}
 	f.room.L = &l.c.mu
 	return f
@@ -55,7 +56,7 @@ func (f *feed) run() {
 	var spare []Message
 	var keys []uint64
 	for ctx.Err() == nil {
-		fetched, err := f.lease.Fetch(ctx, f.index, spare)
+		fetched, err := f.lease.Fetch(ctx, spare)
 		if ctx.Err() != nil {
 			return
 		}
@@ -102,7 +103,7 @@ func (f *feed) keyOf(msg *Message) uint64 {
 }
 
 // admit puts the messages in the buffer as room appears. It gives up when the lease begins to end.
-func (f *feed) admit(fetched Fetched, keys []uint64) {
+func (f *feed) admit(fetched driver.Fetched, keys []uint64) {
 	c := f.c
 	now := time.Now()
 	c.mu.Lock()
@@ -141,7 +142,7 @@ func (f *feed) admit(fetched Fetched, keys []uint64) {
 // thousand idle ones can still use every worker.
 func (f *feed) hasRoom() bool {
 	c := f.c
-	if f.lease.Windowed {
+	if f.lease.Window != nil {
 		return true
 	}
 	return f.waiting < c.share && f.waitingBytes < c.byteShare &&

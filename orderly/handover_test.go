@@ -13,6 +13,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func TestStopFinishesOnlyWhatSavingNeeds(t *testing.T) {
@@ -20,8 +21,8 @@ func TestStopFinishesOnlyWhatSavingNeeds(t *testing.T) {
 		keepsDone      bool
 		handled, saved string
 	}{
-		{true, "a0 b3", "{1 [{3 4}]}"},
-		{false, "a0 a1 a2 b3", "{4 []}"},
+		{true, "a0 b3", "{1 [{3 4}] []}"},
+		{false, "a0 a1 a2 b3", "{4 [] []}"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			src := newFakeSource(1)
@@ -124,7 +125,7 @@ func TestFailedSavesAreRetriedAndReportedAtAStop(t *testing.T) {
 		synctest.Wait()
 		began := time.Now()
 		equal(t, "names the cause", errors.Is(stop(), errBoom), true)
-		equal(t, "time taken", time.Since(began), 20*time.Second+orderly.SaveTimeout)
+		equal(t, "time taken", time.Since(began), 20*time.Second+driver.SaveTimeout)
 	})
 }
 
@@ -149,7 +150,7 @@ func randomHandovers(t *testing.T, seed uint64) {
 	rough := seed%3 == 0
 	src := newFakeSource(queues)
 	src.keepsDone = seed%2 == 0
-	src.tune = func(l *orderly.Lease) { l.SaveEvery = time.Duration(seed%5) * 10 * time.Millisecond }
+	src.tune = func(l *driver.Lease) { l.SaveEvery = time.Duration(seed%5) * 10 * time.Millisecond }
 	var checker ordercheck.Checker
 	keys := 1 + draw(40)
 	for range messages {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/core/dedup"
 	"github.com/evenkeel/evenkeel/internal/flap"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // LatestConfig turns on latest-only consuming, for messages that carry a key's whole state. The zero value only merges.
@@ -83,7 +84,7 @@ func (c *consumer) addLatest(f *feed, msg *Message, key uint64, now time.Time) {
 		c.add(f, msg, key, now)
 	} else {
 		f.ledger.remove(it)
-		size := msg.size()
+		size := driver.Size(msg)
 		f.waitingBytes += size - it.size
 		it.msg, it.size, it.arrived, it.later = *msg, size, now, nil
 		if it.trouble != nil {

@@ -93,8 +93,8 @@ func (h *holds) replaced(it *item) {
 
 // deadline is when the broker's patience ends every hold of the item's message.
 func (h *holds) deadline(it *item) time.Duration {
-	if most := it.feed.lease.MaxHold; most > 0 {
-		return it.arrived.Sub(h.epoch) + min(most, flap.Longest)
+	if w := it.feed.lease.Window; w != nil && w.MaxHold() > 0 {
+		return it.arrived.Sub(h.epoch) + min(w.MaxHold(), flap.Longest)
 	}
 	return flap.Never
 }
@@ -218,8 +218,8 @@ func (h *holds) relieve(f *feed) {
 func (f *feed) crowded(oldest *item) bool {
 	c, held := f.c, f.holds.early.Len()
 	over := func(used, limit int) bool { return held > 1 && used > limit-max(limit/4, 1) }
-	if f.lease.Windowed {
-		return f.lease.Window != nil && over(held, f.lease.Window())
+	if f.lease.Window != nil {
+		return over(held, f.lease.Window.Size())
 	}
 	return over(held, c.share) || over(f.holds.earlyBytes, c.byteShare) || f.ledger.read-oldest.seq > max(int64(c.cfg.MaxAhead)/2, 1)
 }

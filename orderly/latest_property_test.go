@@ -13,6 +13,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/core/dedup"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // stateStore is what a latest-only handler writes to. It checks each call and each save.
@@ -52,7 +53,7 @@ func (s *stateStore) handle(_ context.Context, msg orderly.Message) error {
 }
 
 // checkCrash fails unless a new owner that starts from p would leave every key in its newest state.
-func (s *stateStore) checkCrash(p orderly.Progress) {
+func (s *stateStore) checkCrash(p driver.Progress) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	settled := func(offset int64) bool {
@@ -104,12 +105,14 @@ func playLatest(t *testing.T, seed uint64) {
 	source, maxHold := newFakeSource(1), maybe(1000)
 	source.keepsDone = seed%3 != 0
 	store.replays = store.replays || !source.keepsDone // a failure during a drain leaves a gap that cannot be stored
-	source.tune = func(l *orderly.Lease) {
+	source.tune = func(l *driver.Lease) {
 		save := l.Save
-		l.MaxHold, l.Windowed = maxHold, seed%3 == 1
-		l.Save = func(ctx context.Context, changed []orderly.Checkpoint) error {
-			store.checkCrash(changed[0].Progress)
-			return save(ctx, changed)
+		if seed%3 == 1 {
+			l.Log, l.Window = nil, fakeWindow{size: 1000, maxHold: maxHold}
+		}
+		l.Save = func(ctx context.Context, p driver.Progress) error {
+			store.checkCrash(p)
+			return save(ctx, p)
 		}
 	}
 	stop := start(t, source, cfg, store.handle)

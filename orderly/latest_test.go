@@ -11,6 +11,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/core/dedup"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func latest(timing orderly.LatestConfig) orderly.ConsumerConfig {
@@ -41,7 +42,7 @@ func TestLatestSettlesTheSupersededAtOnceAndTheNewestLast(t *testing.T) {
 		pass(0)
 		source.put(0, "a", "a", "a")
 		pass(0)
-		if got, want := source.progress(0), (orderly.Progress{Done: []orderly.Span{{From: 1, To: 3}}}); !reflect.DeepEqual(got, want) {
+		if got, want := source.progress(0), (driver.Progress{Done: []driver.Span{{From: 1, To: 3}}}); !reflect.DeepEqual(got, want) {
 			t.Errorf("saved %v, want %v", got, want)
 		}
 		pass(time.Second)
@@ -55,13 +56,13 @@ func TestLatestSettlesTheSupersededAtOnceAndTheNewestLast(t *testing.T) {
 
 func TestLatestTiming(t *testing.T) {
 	const s = time.Second
-	withLease := func(most time.Duration, window int) func(*orderly.Lease) {
-		return func(l *orderly.Lease) { l.MaxHold, l.Windowed, l.Window = most, true, func() int { return window } }
+	withLease := func(most time.Duration, window int) func(*driver.Lease) {
+		return func(l *driver.Lease) { l.Window = fakeWindow{size: window, maxHold: most} }
 	}
 	for name, c := range map[string]struct {
 		timing orderly.LatestConfig
 		cfg    orderly.ConsumerConfig
-		lease  func(*orderly.Lease)
+		lease  func(*driver.Lease)
 		keys   []string // one batch a second; a letter is a key, and "-" is none
 		takes  time.Duration
 		failOn []string

@@ -6,13 +6,15 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 var errLost = errors.New("orderly: the queue was lost, and may have another owner")
 
 // lease is a Lease that is being served.
 type lease struct {
-	Lease
+	driver.Lease
 	c     *consumer
 	feeds []*feed
 
@@ -28,7 +30,7 @@ type lease struct {
 }
 
 // serve is Host.Serve.
-func (c *consumer) serve(terms Lease) {
+func (c *consumer) serve(terms driver.Lease) {
 	// held ends when nothing more may be done for the lease.
 	held, release := context.WithCancelCause(context.WithoutCancel(c.stop))
 	handlers, cancelHandlers := context.WithCancelCause(held)
@@ -67,7 +69,7 @@ func (c *consumer) serve(terms Lease) {
 	stopIntake()
 
 	deadline := time.Now().Add(c.cfg.DrainTimeout)
-	cutOff := time.AfterFunc(c.cfg.DrainTimeout+SaveTimeout, func() { release(context.DeadlineExceeded) })
+	cutOff := time.AfterFunc(c.cfg.DrainTimeout+driver.SaveTimeout, func() { release(context.DeadlineExceeded) })
 	defer cutOff.Stop()
 	drainErr := l.drain(held, deadline)
 	l.freeze()
@@ -90,7 +92,7 @@ func (l *lease) open() {
 	c := l.c
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for i := range l.Queues {
+	for i := range 1 {
 		f := newFeed(l, i)
 		l.feeds = append(l.feeds, f)
 		c.feeds[f] = struct{}{}
@@ -163,8 +165,8 @@ func (l *lease) plan() bool {
 	l.ending = true
 	for _, f := range l.feeds {
 		limit := int64(math.MinInt64)
-		if !l.Windowed && !isClosed(l.Lost) {
-			if p := f.ledger.progress(); len(p.Done) > 0 && (l.Fits == nil || !l.Fits(p)) {
+		if l.Window == nil && !isClosed(l.Lost) {
+			if p := f.ledger.progress(); len(p.Done) > 0 && (l.Log == nil || !l.Log.Fits(p)) {
 				limit = p.Done[len(p.Done)-1].From
 			}
 		}

@@ -1,13 +1,15 @@
 package orderly
 
+import "github.com/evenkeel/evenkeel/orderly/driver"
+
 // ledger tracks one queue's progress. It lists only what is unfinished, so finished messages cost no memory however
 // far they run ahead of a stuck one.
 type ledger struct {
 	first, last *item
-	open        int64  // the length of that list
-	read        int64  // messages read so far, which is the next seq
-	position    int64  // every offset below it has been read
-	inherited   []Span // what an earlier owner finished, less the spans that position has passed
+	open        int64         // the length of that list
+	read        int64         // messages read so far, which is the next seq
+	position    int64         // every offset below it has been read
+	inherited   []driver.Span // what an earlier owner finished, less the spans that position has passed
 }
 
 // finishedBefore reports whether the offset, which is not below position, needs no handling.
@@ -68,8 +70,8 @@ func (l *ledger) floor() int64 {
 	return l.first.seq
 }
 
-func (l *ledger) progress() Progress {
-	p := Progress{Next: l.position}
+func (l *ledger) progress() driver.Progress {
+	p := driver.Progress{Next: l.position}
 	if l.first != nil {
 		p.Next = l.first.msg.Origin.Offset
 	}
@@ -80,7 +82,7 @@ func (l *ledger) progress() Progress {
 			nextSeq, nextOffset = it.later.seq, it.later.msg.Origin.Offset
 		}
 		if nextSeq > it.seq+1 {
-			p.Done = append(p.Done, Span{it.msg.Origin.Offset + 1, nextOffset})
+			p.Done = append(p.Done, driver.Span{From: it.msg.Origin.Offset + 1, To: nextOffset})
 		}
 	}
 	for _, span := range l.inherited {

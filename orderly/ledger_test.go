@@ -3,6 +3,8 @@ package orderly
 import (
 	"math/rand/v2"
 	"testing"
+
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // TestLedgerAgainstASet compares progress with a plain set of unfinished offsets, over queues with holes, and hands
@@ -47,7 +49,7 @@ func TestLedgerAgainstASet(t *testing.T) {
 	}
 }
 
-func checkProgress(t *testing.T, p Progress, offsets []int64, unfinished map[int64]bool) {
+func checkProgress(t *testing.T, p driver.Progress, offsets []int64, unfinished map[int64]bool) {
 	t.Helper()
 	end := p.Next
 	for _, span := range p.Done {

@@ -76,7 +76,7 @@ func (f *feed) state() QueueState {
 		Superseded: f.superseded,
 	}
 	if f.lease.Window != nil {
-		s.Window = f.lease.Window()
+		s.Window = f.lease.Window.Size()
 	}
 	if it := f.ledger.first; it != nil {
 		s.Oldest = &Unfinished{Key: bytes.Clone(it.msg.Key), Offset: it.msg.Origin.Offset, Age: time.Since(it.arrived)}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // outbox holds one queue's messages, and has a goroutine that writes them while there are any. One batch at a time is
@@ -17,7 +18,7 @@ type outbox struct {
 	p     *Producer
 	topic *topic
 	queue int
-	write Writer
+	write driver.Writer
 
 	// The Producer's lock guards these.
 	waiting  []*backlog // sure not to be stored; each is about one batch, and none is empty
@@ -30,7 +31,7 @@ type outbox struct {
 	// These belong to the goroutine.
 	batchLimit int // lowered when the broker refuses whole batches
 	chosen     []int
-	failures   []*SinkError
+	failures   []*driver.SinkError
 	batchKeys  map[uint64]struct{}
 	seed       maphash.Seed
 	notices    notices
@@ -92,7 +93,7 @@ func (o *outbox) run() {
 				msg.Time = now
 			}
 		}
-		errs := o.write(p.life, Batch{Messages: o.writing.msgs, Again: again})
+		errs := o.write(p.life, driver.Batch{Messages: o.writing.msgs, Again: again})
 		retryErr := o.settle(errs)
 		o.notices.deliver()
 		if retryErr == nil {
@@ -189,7 +190,7 @@ func (o *outbox) choose(from *backlog) []int {
 }
 
 // settle acts on the result of a write. It returns the error, if any, that calls for a back-off.
-func (o *outbox) settle(errs []SinkError) (retryErr error) {
+func (o *outbox) settle(errs []driver.SinkError) (retryErr error) {
 	p := o.p
 	batch := len(o.writing.msgs)
 	o.spread(errs)
@@ -205,10 +206,10 @@ func (o *outbox) settle(errs []SinkError) (retryErr error) {
 		}
 		t.inDoubt = t.inDoubt || failure.MaybeStored
 		switch {
-		case failure.Remedy == Retry || p.life.Err() != nil:
+		case failure.Remedy == driver.Retry || p.life.Err() != nil:
 			retryErr, inDoubt = failure.Err, inDoubt || t.inDoubt
 			return true
-		case failure.Remedy == Split && batch > 1 && !t.inDoubt:
+		case failure.Remedy == driver.Split && batch > 1 && !t.inDoubt:
 			o.batchLimit = batch / 2
 			return true
 		}
@@ -233,8 +234,8 @@ func (o *outbox) settle(errs []SinkError) (retryErr error) {
 }
 
 // spread sets failures to each written message's error, or nil.
-func (o *outbox) spread(errs []SinkError) {
-	o.failures = append(o.failures[:0], make([]*SinkError, len(o.writing.msgs))...)
+func (o *outbox) spread(errs []driver.SinkError) {
+	o.failures = append(o.failures[:0], make([]*driver.SinkError, len(o.writing.msgs))...)
 	for i := range errs {
 		if errs[i].Indexes == nil {
 			for index := range o.failures {

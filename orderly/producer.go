@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/time/rate"
+
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // Producer sends messages so that each key's are stored in the order they were sent. It batches whatever has gathered
@@ -17,7 +19,7 @@ import (
 // It is safe for concurrent use. It copies what it is given, so a caller may reuse its slices once a call has returned.
 type Producer struct {
 	sink     Sink
-	traits   Traits
+	traits   driver.Traits
 	cfg      ProducerConfig
 	idPrefix string
 	logLimit *rate.Limiter
@@ -198,7 +200,7 @@ func (p *Producer) offerRoom() {
 
 // route checks the message and finds its queue. It needs the lock.
 func (p *Producer) route(t *topic, msg *Message) (*outbox, error) {
-	if size := msg.size(); size > p.traits.MessageBytes {
+	if size := driver.Size(msg); size > p.traits.MessageBytes {
 		return nil, fmt.Errorf("%w: its key, value and headers have %d bytes, and the sink's limit is %d",
 			ErrTooLarge, size, p.traits.MessageBytes)
 	}
@@ -223,14 +225,14 @@ func (p *Producer) accept(o *outbox, msg *Message, t ticket) {
 	if len(msg.Headers) > 0 {
 		own.Headers = make([]Header, len(msg.Headers))
 		for i, h := range msg.Headers {
-			own.Headers[i] = Header{h.Key, o.keep(h.Value)}
+			own.Headers[i] = Header{Key: h.Key, Value: o.keep(h.Value)}
 		}
 	}
 	if p.traits.NeedsID {
 		p.sent++
 		own.ID = p.idPrefix + strconv.FormatInt(p.sent, 36)
 	}
-	t.size, t.cohort = msg.size(), p.cohort
+	t.size, t.cohort = driver.Size(msg), p.cohort
 	p.held++
 	p.heldBytes += t.size
 	p.cohort.open.Add(1)

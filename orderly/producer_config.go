@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/core/route"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // ProducerConfig tunes a [Producer]. The zero value is ready to use.
@@ -31,7 +32,7 @@ type ProducerConfig struct {
 	Logger *slog.Logger
 }
 
-func (c ProducerConfig) withDefaults(traits Traits) (ProducerConfig, error) {
+func (c ProducerConfig) withDefaults(traits driver.Traits) (ProducerConfig, error) {
 	err := errors.Join(
 		notNegative("ProducerConfig.Buffer", c.Buffer),
 		notNegative("ProducerConfig.BufferBytes", c.BufferBytes),

@@ -16,31 +16,32 @@ import (
 
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // fakeSink takes a second per write, and stores what its fault function does not fail.
 type fakeSink struct {
-	traits orderly.Traits
+	traits driver.Traits
 	queues atomic.Int64
-	fault  func(orderly.Batch) []orderly.SinkError
+	fault  func(driver.Batch) []driver.SinkError
 
 	batches, stored trace
 }
 
 func newFakeSink() *fakeSink {
-	s := &fakeSink{traits: orderly.Traits{Selector: route.Murmur2, MessageBytes: 1000, BatchMessages: 100, BatchBytes: 1000}}
+	s := &fakeSink{traits: driver.Traits{Selector: route.Murmur2, MessageBytes: 1000, BatchMessages: 100, BatchBytes: 1000}}
 	s.queues.Store(1)
 	return s
 }
 
-func (s *fakeSink) Traits() orderly.Traits { return s.traits }
+func (s *fakeSink) Traits() driver.Traits { return s.traits }
 
 func (s *fakeSink) Queues(_ context.Context, topic string) (int, error) {
 	switch topic {
 	case "missing":
 		return 0, errors.New("no such topic")
 	case "unreachable":
-		return 0, &orderly.SinkError{Err: errBoom, Remedy: orderly.Retry}
+		return 0, &driver.SinkError{Err: errBoom, Remedy: driver.Retry}
 	}
 	if s.queues.Load() < 0 {
 		return 0, errors.New("the route contradicts the layout")
@@ -48,8 +49,8 @@ func (s *fakeSink) Queues(_ context.Context, topic string) (int, error) {
 	return int(s.queues.Load()), nil
 }
 
-func (s *fakeSink) Writer(_ string, queue int) orderly.Writer {
-	return func(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+func (s *fakeSink) Writer(_ string, queue int) driver.Writer {
+	return func(ctx context.Context, batch driver.Batch) []driver.SinkError {
 		var names []string
 		for _, m := range batch.Messages {
 			names = append(names, string(m.Key)+string(m.Value))
@@ -58,9 +59,9 @@ func (s *fakeSink) Writer(_ string, queue int) orderly.Writer {
 		select {
 		case <-time.After(time.Second):
 		case <-ctx.Done():
-			return []orderly.SinkError{{Err: ctx.Err(), MaybeStored: true, Remedy: orderly.Retry}}
+			return []driver.SinkError{{Err: ctx.Err(), MaybeStored: true, Remedy: driver.Retry}}
 		}
-		var errs []orderly.SinkError
+		var errs []driver.SinkError
 		if s.fault != nil {
 			errs = s.fault(batch)
 		}
@@ -82,8 +83,8 @@ func (s *fakeSink) Writer(_ string, queue int) orderly.Writer {
 }
 
 // failWrites gives the nth write the nth error.
-func (s *fakeSink) failWrites(errs ...orderly.SinkError) {
-	s.fault = func(orderly.Batch) []orderly.SinkError {
+func (s *fakeSink) failWrites(errs ...driver.SinkError) {
+	s.fault = func(driver.Batch) []driver.SinkError {
 		next := errs[:min(1, len(errs))]
 		errs = errs[len(next):]
 		return next
@@ -156,8 +157,8 @@ func TestIdleProducerWritesAtOnceAndBusyOneBatches(t *testing.T) {
 func TestBatchInDoubtIsRetriedUnchanged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := newFakeSink()
-		sink.failWrites(orderly.SinkError{Err: errBoom, Remedy: orderly.Retry, MaybeStored: true},
-			orderly.SinkError{Err: errBoom, Remedy: orderly.Retry}, orderly.SinkError{Err: errBoom})
+		sink.failWrites(driver.SinkError{Err: errBoom, Remedy: driver.Retry, MaybeStored: true},
+			driver.SinkError{Err: errBoom, Remedy: driver.Retry}, driver.SinkError{Err: errBoom})
 		p := newProducer(t, sink, orderly.ProducerConfig{})
 		first, second := send(t.Context(), p, "a1"), send(t.Context(), p, "a2", "b1")
 		equal(t, "first", outcomes(<-first), "unknown")
@@ -172,7 +173,7 @@ func TestBatchInDoubtIsRetriedUnchanged(t *testing.T) {
 func TestFailedAsyncSendPausesItsKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := newFakeSink()
-		sink.failWrites(orderly.SinkError{Err: errBoom})
+		sink.failWrites(driver.SinkError{Err: errBoom})
 		p := newProducer(t, sink, orderly.ProducerConfig{})
 		var results trace
 		for _, m := range messages("a1", "a2", "b1") {
@@ -221,10 +222,10 @@ func TestBadMessageFailsItsKeyAlone(t *testing.T) {
 func TestRefusedBatchIsSplitDownToTheCulprit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := newFakeSink()
-		sink.fault = func(b orderly.Batch) []orderly.SinkError {
+		sink.fault = func(b driver.Batch) []driver.SinkError {
 			for _, m := range b.Messages {
 				if string(m.Value) == "!" {
-					return []orderly.SinkError{{Err: errBoom, Remedy: orderly.Split}}
+					return []driver.SinkError{{Err: errBoom, Remedy: driver.Split}}
 				}
 			}
 			return nil
@@ -256,8 +257,8 @@ func TestCancelledSendWithdrawsWhatWasNotWritten(t *testing.T) {
 func TestRetriesLastUntilCloseAndErrorsNameTheCause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := newFakeSink()
-		sink.fault = func(orderly.Batch) []orderly.SinkError {
-			return []orderly.SinkError{{Err: errBoom, Remedy: orderly.Retry, MaybeStored: true}}
+		sink.fault = func(driver.Batch) []driver.SinkError {
+			return []driver.SinkError{{Err: errBoom, Remedy: driver.Retry, MaybeStored: true}}
 		}
 		p := newProducer(t, sink, orderly.ProducerConfig{})
 		first, second := send(t.Context(), p, "a1"), send(t.Context(), p, "b1")
@@ -311,7 +312,7 @@ func TestDeadLetterHeaders(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := newFakeSink()
 		var got string
-		sink.fault = func(b orderly.Batch) []orderly.SinkError {
+		sink.fault = func(b driver.Batch) []driver.SinkError {
 			got = fmt.Sprintf("%s %s", b.Messages[0].Topic, b.Messages[0].Headers)
 			equal(t, "age", time.Since(b.Messages[0].Time), time.Second)
 			return nil
@@ -342,7 +343,7 @@ func TestRandomPartialFailures(t *testing.T) {
 			sink.queues.Store(3)
 			sink.traits.OnePerKey, sink.traits.NeedsID, sink.traits.BatchMessages = true, true, 1+int(seed%7)
 			ids := map[string]string{}
-			sink.fault = func(b orderly.Batch) (errs []orderly.SinkError) {
+			sink.fault = func(b driver.Batch) (errs []driver.SinkError) {
 				mu.Lock()
 				defer mu.Unlock()
 				for i, m := range b.Messages {
@@ -352,7 +353,7 @@ func TestRandomPartialFailures(t *testing.T) {
 					}
 					ids[m.ID] = name
 					if n := random.IntN(100); n < 20 {
-						errs = append(errs, orderly.SinkError{Err: errBoom, Indexes: []int{i}, MaybeStored: n%2 == 0, Remedy: orderly.Remedy(min(n, 1))})
+						errs = append(errs, driver.SinkError{Err: errBoom, Indexes: []int{i}, MaybeStored: n%2 == 0, Remedy: driver.Remedy(min(n, 1))})
 					}
 				}
 				return errs

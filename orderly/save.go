@@ -7,6 +7,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/internal/wake"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // progressed notes that the feed has something new to save. It needs the lock.
@@ -71,13 +72,13 @@ func (l *lease) saveLast(held context.Context) error {
 func (l *lease) save(held context.Context) error {
 	var feeds []*feed
 	var floors []int64
-	var changed []Checkpoint
+	var changed []driver.Progress
 	l.c.mu.Lock()
 	for _, f := range l.feeds {
 		if f.unsaved {
 			f.unsaved = false
 			feeds, floors = append(feeds, f), append(floors, f.ledger.floor())
-			changed = append(changed, Checkpoint{f.queue, f.ledger.progress()})
+			changed = append(changed, f.ledger.progress())
 		}
 	}
 	l.c.mu.Unlock()
@@ -87,8 +88,8 @@ func (l *lease) save(held context.Context) error {
 
 	err := errLost
 	if !isClosed(l.Lost) {
-		ctx, cancel := context.WithTimeout(held, SaveTimeout)
-		err = l.Save(ctx, changed)
+		ctx, cancel := context.WithTimeout(held, driver.SaveTimeout)
+		err = l.Save(ctx, changed[0])
 		cancel()
 	}
 
@@ -103,7 +104,7 @@ func (l *lease) save(held context.Context) error {
 			f.progressed()
 			continue
 		}
-		f.savedFloor, f.savedNext = floors[i], changed[i].Progress.Next
+		f.savedFloor, f.savedNext = floors[i], changed[i].Next
 		f.offerRoom()
 	}
 	for _, f := range l.feeds {

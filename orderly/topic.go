@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // topic is what a Producer has fixed about one topic. The Producer's lock guards it.
@@ -66,8 +67,8 @@ func (p *Producer) topic(ctx context.Context, name string) (*topic, error) {
 }
 
 func passing(err error) bool {
-	failure, ok := errors.AsType[*SinkError](err)
-	return ok && failure.Remedy == Retry
+	failure, ok := errors.AsType[*driver.SinkError](err)
+	return ok && failure.Remedy == driver.Retry
 }
 
 func (p *Producer) look(name string, l *lookup) {

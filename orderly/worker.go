@@ -144,13 +144,13 @@ func (c *consumer) attempt(it *item) (err error) {
 	}
 	start := time.Now()
 	err = c.handle(ctx, msg)
-	l.Observe(time.Since(start))
+	l.Observe(1, time.Since(start))
 	return err
 }
 
 func (c *consumer) reportFailure(it *item, err error) {
-	if failed := it.feed.lease.Failed; failed != nil {
-		failed(it.feed.index, it.msg.Origin.Offset)
+	if w := it.feed.lease.Window; w != nil {
+		w.Failed(it.msg.Origin.Offset)
 	}
 	if !c.logLimit.Allow() {
 		return

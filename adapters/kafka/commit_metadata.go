@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // A commit's metadata lists the finished offsets beyond it: this prefix, then base64 of unsigned varints. The first is
@@ -16,7 +16,7 @@ const donePrefix = "evenkeel1:"
 
 // encodeDone returns metadata of at most limit bytes, and whether all of p.Done is in it. It cuts from the highest
 // offset down, so that what it keeps of a key is still a prefix.
-func encodeDone(p orderly.Progress, limit int) (metadata string, whole bool) {
+func encodeDone(p driver.Progress, limit int) (metadata string, whole bool) {
 	room := base64.RawURLEncoding.DecodedLen(max(limit-len(donePrefix), 0))
 	data := binary.AppendUvarint(nil, uint64(p.Next))
 	end, spans := p.Next, 0
@@ -35,7 +35,7 @@ func encodeDone(p orderly.Progress, limit int) (metadata string, whole bool) {
 }
 
 // decodeDone returns nil for anything that encodeDone did not write for this offset, which costs only repeats.
-func decodeDone(next int64, metadata string) []orderly.Span {
+func decodeDone(next int64, metadata string) []driver.Span {
 	text, ours := strings.CutPrefix(metadata, donePrefix)
 	data, err := base64.RawURLEncoding.DecodeString(text)
 	if !ours || err != nil {
@@ -53,9 +53,9 @@ func decodeDone(next int64, metadata string) []orderly.Span {
 	if len(edges)%2 == 0 || edges[0] != next {
 		return nil
 	}
-	var done []orderly.Span
+	var done []driver.Span
 	for i := 1; i < len(edges); i += 2 {
-		done = append(done, orderly.Span{From: edges[i], To: edges[i+1]})
+		done = append(done, driver.Span{From: edges[i], To: edges[i+1]})
 	}
 	return done
 }

@@ -4,12 +4,12 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 const goldenDone = "evenkeel1:6AcBAgXgBQ"
 
-var goldenProgress = orderly.Progress{Next: 1000, Done: []orderly.Span{{From: 1001, To: 1003}, {From: 1008, To: 1744}}}
+var goldenProgress = driver.Progress{Next: 1000, Done: []driver.Span{{From: 1001, To: 1003}, {From: 1008, To: 1744}}}
 
 func TestCommitMetadataGolden(t *testing.T) {
 	if got, whole := encodeDone(goldenProgress, 4096); got != goldenDone || !whole {
@@ -21,9 +21,9 @@ func TestCommitMetadataGolden(t *testing.T) {
 }
 
 func TestCommitMetadataIsCutFromTheTop(t *testing.T) {
-	p := orderly.Progress{Next: 1 << 40}
+	p := driver.Progress{Next: 1 << 40}
 	for i := range int64(3000) {
-		p.Done = append(p.Done, orderly.Span{From: p.Next + 3*i + 1, To: p.Next + 3*i + 3})
+		p.Done = append(p.Done, driver.Span{From: p.Next + 3*i + 1, To: p.Next + 3*i + 3})
 	}
 	for limit, spans := range map[int]int{0: 0, 20: 0, 21: 1, 4096: 1529, 9000: 3000} {
 		metadata, whole := encodeDone(p, limit)

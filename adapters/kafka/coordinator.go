@@ -12,6 +12,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // coordinator makes the group requests that kafka-go's ConsumerGroup does not offer.
@@ -98,7 +99,7 @@ func (c *coordinator) leave(ctx context.Context, member string) {
 }
 
 // committed returns the saved progress of the queues, which are sorted by topic.
-func (c *coordinator) committed(ctx context.Context, queues []orderly.Queue) ([]orderly.Checkpoint, error) {
+func (c *coordinator) committed(ctx context.Context, queues []orderly.Queue) ([]checkpoint, error) {
 	if len(queues) == 0 {
 		return nil, nil
 	}
@@ -110,7 +111,7 @@ func (c *coordinator) committed(ctx context.Context, queues []orderly.Queue) ([]
 		topic := &req.Topics[len(req.Topics)-1]
 		topic.Partitions = append(topic.Partitions, int32(q.ID))
 	}
-	var starts []orderly.Checkpoint
+	var starts []checkpoint
 	err := c.ask(ctx, &req, &resp, func() error {
 		for _, t := range resp.Topics {
 			for _, p := range t.Partitions {
@@ -118,8 +119,8 @@ func (c *coordinator) committed(ctx context.Context, queues []orderly.Queue) ([]
 				if p.ErrorCode != 0 {
 					return fmt.Errorf("partition %v: %w", queue, wire.Code(p.ErrorCode))
 				}
-				progress := orderly.Progress{Next: p.Offset, Done: decodeDone(p.Offset, *cmp.Or(p.Metadata, new(string)))}
-				starts = append(starts, orderly.Checkpoint{Queue: queue, Progress: progress})
+				progress := driver.Progress{Next: p.Offset, Done: decodeDone(p.Offset, *cmp.Or(p.Metadata, new(string)))}
+				starts = append(starts, checkpoint{Queue: queue, Progress: progress})
 			}
 		}
 		if resp.ErrorCode == 0 && len(starts) != len(queues) {
@@ -130,12 +131,12 @@ func (c *coordinator) committed(ctx context.Context, queues []orderly.Queue) ([]
 	return starts, err
 }
 
-func (c *coordinator) fits(p orderly.Progress) bool {
+func (c *coordinator) fits(p driver.Progress) bool {
 	_, whole := encodeDone(p, int(c.metadataLimit.Load()))
 	return whole
 }
 
-func (c *coordinator) commit(ctx context.Context, s seat, changed []orderly.Checkpoint) error {
+func (c *coordinator) commit(ctx context.Context, s seat, changed []checkpoint) error {
 	limit := c.metadataLimit.Load()
 	req := kmsg.OffsetCommitRequest{Version: 6, Group: c.group, MemberID: s.member, Generation: s.generation}
 	for i, checkpoint := range changed {

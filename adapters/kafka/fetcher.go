@@ -11,6 +11,7 @@ import (
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // fetcher reads a generation's partitions ahead of the consumer, with one poller per broker however many partitions
@@ -62,7 +63,7 @@ func (p *partition) queue() orderly.Queue { return orderly.Queue{Topic: p.topic,
 // offset is where to fetch from.
 func (p *partition) offset() int64 { return max(p.next, 0) }
 
-func startFetcher(g *generation, starts []orderly.Checkpoint) *fetcher {
+func startFetcher(g *generation, starts []checkpoint) *fetcher {
 	f := &fetcher{generation: g, lookAgain: make(chan struct{}, 1), pollers: map[string]*poller{}}
 	for _, start := range starts {
 		q := start.Queue
@@ -83,14 +84,14 @@ func (f *fetcher) wait() { f.goroutines.Wait() }
 const decodeAtOnce = 4096
 
 // fetch is Lease.Fetch.
-func (f *fetcher) fetch(ctx context.Context, queue int, spare []orderly.Message) (orderly.Fetched, error) {
+func (f *fetcher) fetch(ctx context.Context, queue int, spare []orderly.Message) (driver.Fetched, error) {
 	p := f.partitions[queue]
 	if p.reader.Done() {
 		for !f.take(p) {
 			select {
 			case <-p.arrived:
 			case <-ctx.Done():
-				return orderly.Fetched{}, ctx.Err()
+				return driver.Fetched{}, ctx.Err()
 			}
 		}
 	}
@@ -99,17 +100,17 @@ func (f *fetcher) fetch(ctx context.Context, queue int, spare []orderly.Message)
 		// Going past it would lose messages.
 		f.fail(fmt.Errorf("partition %v: %w", p.queue(), err))
 		<-ctx.Done()
-		return orderly.Fetched{}, err
+		return driver.Fetched{}, err
 	}
 	if !p.reader.Done() {
-		return orderly.Fetched{Messages: msgs}, nil
+		return driver.Fetched{Messages: msgs}, nil
 	}
 	p.reader.Reset(nil, nil)
 	if len(*p.reading.batches) >= pooledChunk {
 		chunkBuffers.Put(p.reading.batches)
 	}
 	p.reading.batches = nil
-	return orderly.Fetched{Messages: msgs, Next: p.reading.next}, nil
+	return driver.Fetched{Messages: msgs, Next: p.reading.next}, nil
 }
 
 // take starts the reader on the partition's next chunk, if there is one.

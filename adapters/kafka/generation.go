@@ -15,6 +15,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 const (
@@ -35,8 +36,8 @@ type generation struct {
 	leaders atomic.Pointer[map[string][]wire.Leader] // as last seen
 
 	mu      sync.Mutex
-	fault   error                // the first that will not pass
-	rewinds []orderly.Checkpoint // positions that must go back, which only a new lease can do
+	fault   error        // the first that will not pass
+	rewinds []checkpoint // positions that must go back, which only a new lease can do
 }
 
 func serveGeneration(ctx context.Context, m *member, joined *kafkago.Generation) error {
@@ -61,8 +62,13 @@ func serveGeneration(ctx context.Context, m *member, joined *kafkago.Generation)
 	return g.fault
 }
 
+type checkpoint struct {
+	Queue    orderly.Queue
+	Progress driver.Progress
+}
+
 func (g *generation) consume(assigned []orderly.Queue) {
-	var starts []orderly.Checkpoint
+	var starts []checkpoint
 	g.fail(g.persist(g.owned, "reading the committed offsets", func() (err error) {
 		starts, err = g.coordinator.committed(g.owned, assigned)
 		return err
@@ -71,14 +77,28 @@ func (g *generation) consume(assigned []orderly.Queue) {
 		return
 	}
 	fetcher := startFetcher(g, starts)
-	g.host.Serve(orderly.Lease{
-		Queues: starts, Fetch: fetcher.fetch, Save: g.save, SaveEvery: commitEvery, Fits: g.coordinator.fits,
-		Revoked: g.owned.Done(), Lost: g.held.Done(),
-	})
+	g.host.Health(nil)
+	var serving sync.WaitGroup
+	for i, start := range starts {
+		serving.Go(func() {
+			g.host.Serve(driver.Lease{
+				Queue: start.Queue, Saved: start.Progress,
+				Fetch: func(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
+					return fetcher.fetch(ctx, i, spare)
+				},
+				Save: func(ctx context.Context, p driver.Progress) error {
+					return g.save(ctx, []checkpoint{{start.Queue, p}})
+				},
+				SaveEvery: commitEvery, Revoked: g.owned.Done(), Lost: g.held.Done(),
+			})
+		})
+	}
+	<-g.owned.Done()
+	serving.Wait()
 	g.revoke()
 	fetcher.wait()
 	if len(g.rewinds) > 0 {
-		ctx, cancel := context.WithTimeout(g.held, orderly.SaveTimeout)
+		ctx, cancel := context.WithTimeout(g.held, driver.SaveTimeout)
 		defer cancel()
 		if err := g.save(ctx, g.rewinds); err != nil {
 			g.log.Warn("kafka: moving an offset back failed; the next owner will try again", "error", err)
@@ -99,14 +119,14 @@ func (g *generation) fail(err error) {
 	g.revoke()
 }
 
-func (g *generation) rewind(to orderly.Checkpoint) {
+func (g *generation) rewind(to checkpoint) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.rewinds = append(g.rewinds, to)
 	g.revoke()
 }
 
-func (g *generation) save(ctx context.Context, changed []orderly.Checkpoint) error {
+func (g *generation) save(ctx context.Context, changed []checkpoint) error {
 	err := g.coordinator.commit(ctx, g.seat, changed)
 	g.heed(err)
 	return err

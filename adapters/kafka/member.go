@@ -10,13 +10,13 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
 	"github.com/evenkeel/evenkeel/internal/retry"
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // member is one Source.Run: it follows the group from generation to generation.
 type member struct {
 	cfg         SourceConfig
-	host        orderly.Host
+	host        driver.Host
 	log         *slog.Logger
 	client      *wire.Client
 	coordinator *coordinator
@@ -25,7 +25,7 @@ type member struct {
 	id          string // in the last generation, until it has left
 }
 
-func runMember(ctx context.Context, cfg SourceConfig, host orderly.Host) error {
+func runMember(ctx context.Context, cfg SourceConfig, host driver.Host) error {
 	log := host.Logger.With("group", cfg.Group)
 	client := wire.New(cfg.wire())
 	defer client.Close()

@@ -11,6 +11,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/records"
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // partitionWriter numbers one Producer's batches for one partition, so that the broker stores each once and in turn.
@@ -31,7 +32,7 @@ func newPartitionWriter(sink *Sink, tp topicPartition) *partitionWriter {
 	return &partitionWriter{sink: sink, topicPartition: tp, parcel: newParcel(tp)}
 }
 
-func (w *partitionWriter) write(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+func (w *partitionWriter) write(ctx context.Context, batch driver.Batch) []driver.SinkError {
 	if w.inDoubt && !batch.Again {
 		// The batch in doubt was given up. A new epoch keeps this one from passing for its copy, and keeps that one
 		// from landing after this.
@@ -39,12 +40,12 @@ func (w *partitionWriter) write(ctx context.Context, batch orderly.Batch) []orde
 	}
 	if err := w.prepare(ctx); err != nil {
 		w.stale = true
-		return []orderly.SinkError{w.sink.unwritten(err)}
+		return []driver.SinkError{w.sink.unwritten(err)}
 	}
 	buffer, _ := batchBuffers.Get().(*[]byte)
 	var err error
 	if *buffer, err = records.Encode(*buffer, batch.Messages, w.stamp, w.sink.cfg.Compression); err != nil {
-		return []orderly.SinkError{{Err: fmt.Errorf("kafka: compressing: %w", err)}}
+		return []driver.SinkError{{Err: fmt.Errorf("kafka: compressing: %w", err)}}
 	}
 	w.parcel.batch = *buffer
 	w.pipe.send(w.parcel)
@@ -60,7 +61,7 @@ func (w *partitionWriter) write(ctx context.Context, batch orderly.Batch) []orde
 		w.inDoubt = false
 		return nil
 	}
-	return []orderly.SinkError{w.judge(fmt.Errorf("partition %s/%d: %w", w.topic, w.partition, err))}
+	return []driver.SinkError{w.judge(fmt.Errorf("partition %s/%d: %w", w.topic, w.partition, err))}
 }
 
 func (w *partitionWriter) newEpoch() {
@@ -85,17 +86,17 @@ func (w *partitionWriter) prepare(ctx context.Context) (err error) {
 
 // judge says what a failed produce request means. Unless the broker is known to refuse before it appends, the batch is
 // in doubt: even "not the leader" can come after the append.
-func (w *partitionWriter) judge(err error) orderly.SinkError {
+func (w *partitionWriter) judge(err error) driver.SinkError {
 	failure := w.sink.unwritten(err)
 	switch {
 	case wire.Is(err, kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge):
 		failure.Err = fmt.Errorf("%w for the topic's max.message.bytes: %w", orderly.ErrTooLarge, failure.Err)
-		failure.Remedy = orderly.Split
+		failure.Remedy = driver.Split
 	case wire.Is(err, kafkago.InvalidRecord, kafkago.InvalidMessage, kafkago.InvalidTimestamp):
-		failure.Remedy = orderly.Split
+		failure.Remedy = driver.Split
 	case wire.Is(err, kafkago.UnknownProducerId, kafkago.InvalidProducerEpoch) && w.inDoubt:
 		// The broker can no longer tell whether it has the batch, so another attempt might store it twice.
-		failure.Remedy = orderly.GiveUp
+		failure.Remedy = driver.GiveUp
 	case wire.Is(err, kafkago.UnknownProducerId, kafkago.InvalidProducerEpoch, kafkago.OutOfOrderSequenceNumber):
 		// The broker has forgotten this writer's earlier batches, and does not have this one.
 		w.newEpoch()

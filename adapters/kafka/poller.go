@@ -13,7 +13,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/records"
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
 	"github.com/evenkeel/evenkeel/internal/wake"
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 const (
@@ -180,7 +180,7 @@ func (p *poller) resumeAtOldest(part *partition) error {
 	case oldest < part.next:
 		p.f.log.Error("kafka: the offset is past the end of the partition, which was cut short or made anew; resuming at the oldest message",
 			"partition", part.queue().String(), "offset", part.next, "oldest", oldest)
-		p.f.rewind(orderly.Checkpoint{Queue: part.queue(), Progress: orderly.Progress{Next: oldest}})
+		p.f.rewind(checkpoint{Queue: part.queue(), Progress: driver.Progress{Next: oldest}})
 	default:
 		if part.next != uncommitted {
 			p.f.log.Error("kafka: messages were deleted before the group read them; resuming at the oldest message",

@@ -14,7 +14,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
 	"github.com/evenkeel/evenkeel/core/route"
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // SinkConfig describes a [Sink]. Only Brokers is required.
@@ -84,8 +84,8 @@ func (s *Sink) Close() error {
 }
 
 // Traits is for a Producer to call.
-func (s *Sink) Traits() orderly.Traits {
-	return orderly.Traits{
+func (s *Sink) Traits() driver.Traits {
+	return driver.Traits{
 		Selector: route.Murmur2, MessageBytes: cmp.Or(s.cfg.MaxMessageBytes, 1<<20),
 		// With its records' framing, such a batch stays below a broker's default limit of 1 MiB.
 		BatchMessages: 8192, BatchBytes: 768 << 10,
@@ -105,19 +105,19 @@ func (s *Sink) Queues(ctx context.Context, topic string) (int, error) {
 }
 
 // Writer is for a Producer to call.
-func (s *Sink) Writer(topic string, queue int) orderly.Writer {
+func (s *Sink) Writer(topic string, queue int) driver.Writer {
 	return newPartitionWriter(s, topicPartition{topic, int32(queue)}).write
 }
 
 // unwritten describes a failure that came before anything was sent.
-func (s *Sink) unwritten(err error) orderly.SinkError {
+func (s *Sink) unwritten(err error) driver.SinkError {
 	switch {
 	case s.life.Err() != nil:
-		return orderly.SinkError{Err: errSinkClosed}
+		return driver.SinkError{Err: errSinkClosed}
 	case wire.Lasting(err):
-		return orderly.SinkError{Err: fmt.Errorf("kafka: %w", err)}
+		return driver.SinkError{Err: fmt.Errorf("kafka: %w", err)}
 	default:
-		return orderly.SinkError{Err: fmt.Errorf("kafka: %w", err), Remedy: orderly.Retry}
+		return driver.SinkError{Err: fmt.Errorf("kafka: %w", err), Remedy: driver.Retry}
 	}
 }
 

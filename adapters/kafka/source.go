@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/evenkeel/evenkeel/internal/lifetime"
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // Source is a member of a Kafka consumer group, for [orderly.Consume]. A new group starts at the oldest message.
@@ -24,14 +24,14 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 }
 
 // Run is for Consume to call. One call at a time may run.
-func (s *Source) Run(ctx context.Context, host orderly.Host) error {
+func (s *Source) Run(ctx context.Context, host driver.Host) error {
 	cfg := s.cfg
 	if host.DrainTimeout >= cfg.RebalanceTimeout {
 		return fmt.Errorf("kafka: ConsumerConfig.DrainTimeout (%v) is not below SourceConfig.RebalanceTimeout (%v), "+
 			"so the group would move on during a drain", host.DrainTimeout, cfg.RebalanceTimeout)
 	}
 	// The group must also wait while the member hears of the rebalance, and while it saves.
-	handover := cfg.HeartbeatInterval + host.DrainTimeout + orderly.SaveTimeout
+	handover := cfg.HeartbeatInterval + host.DrainTimeout + driver.SaveTimeout
 	cfg.RebalanceTimeout = min(max(cfg.RebalanceTimeout, handover), longestTimeout)
 	if err := s.guard.Run(host.Stop, func() error { return runMember(ctx, cfg, host) }); err != nil {
 		return fmt.Errorf("kafka: group %q: %w", cfg.Group, err)

@@ -15,6 +15,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
 	"github.com/evenkeel/evenkeel/core/allocate"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 var (
@@ -129,18 +130,18 @@ func TestSinkRemedies(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	remedy := func(topic string) orderly.Remedy {
-		failures := sink.Writer(topic, 0)(t.Context(), orderly.Batch{Messages: make([]orderly.Message, 1)})
+	remedy := func(topic string) driver.Remedy {
+		failures := sink.Writer(topic, 0)(t.Context(), driver.Batch{Messages: make([]orderly.Message, 1)})
 		if len(failures) != 1 || failures[0].MaybeStored {
 			t.Fatalf("got %+v", failures)
 		}
 		return failures[0].Remedy
 	}
-	if remedy("t") != orderly.Retry || remedy("bad\nname") != orderly.GiveUp {
+	if remedy("t") != driver.Retry || remedy("bad\nname") != driver.GiveUp {
 		t.Error("an outage must be retried, and a bad name must not")
 	}
 	wantError(t, sink.Traits().Check(orderly.Message{Key: make([]byte, 128<<10)}), "one frame")
-	if err := sink.Close(); err != nil || remedy("t") != orderly.GiveUp {
+	if err := sink.Close(); err != nil || remedy("t") != driver.GiveUp {
 		t.Errorf("a closed sink must give up; Close gave %v", err)
 	}
 }

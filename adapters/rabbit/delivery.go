@@ -10,6 +10,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/feed"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // DeliveryHandler processes one delivery. If it returns nil, the delivery is acknowledged. After an error or a panic
@@ -42,7 +43,7 @@ func (w *WorkQueue) Consume(ctx context.Context, handle DeliveryHandler, cfg ord
 	if cfg.Workers == 0 {
 		cfg.Workers = 1
 	}
-	if cfg.Order == orderly.ByKey {
+	if cfg.Order == 0 || cfg.Order == orderly.ByKey {
 		cfg.Order = orderly.Unordered
 	}
 	s := &deliverySource{queue: w, handle: handle}
@@ -56,7 +57,7 @@ type deliverySource struct {
 	current atomic.Pointer[feed.Feed]
 }
 
-func (s *deliverySource) Run(ctx context.Context, host orderly.Host) error {
+func (s *deliverySource) Run(ctx context.Context, host driver.Host) error {
 	return s.queue.run(ctx, host, s.current.Store)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 var (
@@ -46,17 +47,17 @@ func newPublisher(ctx context.Context, conn *link.Conn) (*publisher, error) {
 }
 
 // publish sends all the messages and then waits for the broker's answers. It leaves the remedies to the caller.
-func (p *publisher) publish(ctx context.Context, exchange, key string, messages []orderly.Message) []orderly.SinkError {
+func (p *publisher) publish(ctx context.Context, exchange, key string, messages []orderly.Message) []driver.SinkError {
 	if err := p.conn.AwaitRoom(ctx); err != nil {
-		return []orderly.SinkError{{Err: err}}
+		return []driver.SinkError{{Err: err}}
 	}
-	var failures []orderly.SinkError
+	var failures []driver.SinkError
 	var cause error
 	p.confirms = append(p.confirms[:0], make([]*amqp.DeferredConfirmation, len(messages))...)
 	unsent := len(messages)
 	for i := range messages {
 		if err := checkProperties(&messages[i], p.conn.FrameSize()); err != nil {
-			failures = append(failures, orderly.SinkError{Err: link.Final(err), Indexes: []int{i}})
+			failures = append(failures, driver.SinkError{Err: link.Final(err), Indexes: []int{i}})
 			continue
 		}
 		if p.confirms[i], cause = p.ch.PublishWithDeferredConfirm(exchange, key, true, false, encode(&messages[i], p.table)); cause != nil {
@@ -81,7 +82,7 @@ func (p *publisher) publish(ctx context.Context, exchange, key string, messages 
 }
 
 // judge sorts the messages that were not stored by what became of them. Those from unsent on were not published.
-func (p *publisher) judge(messages []orderly.Message, unsent int, cause error) []orderly.SinkError {
+func (p *publisher) judge(messages []orderly.Message, unsent int, cause error) []driver.SinkError {
 	// A message is returned before it is confirmed, so the returns are read after the confirms.
 	var unconfirmed []int
 	for i, c := range p.confirms[:unsent] {
@@ -108,8 +109,8 @@ func (p *publisher) judge(messages []orderly.Message, unsent int, cause error) [
 	if cause == nil {
 		cause = errNacked
 	}
-	var failures []orderly.SinkError
-	for _, f := range [...]orderly.SinkError{
+	var failures []driver.SinkError
+	for _, f := range [...]driver.SinkError{
 		// Even a refused message may be in the queues of other groups.
 		{Err: cause, Indexes: append(unconfirmed, withheld...), MaybeStored: len(unconfirmed) > 0},
 		{Err: link.Final(ErrNoGroup), Indexes: unrouted},

@@ -18,6 +18,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/roster"
 	"github.com/evenkeel/evenkeel/core/allocate"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // inboxLength bounds the beats that wait for a member that is frozen.
@@ -29,7 +30,7 @@ const inboxLength = 10_000
 // waiting until the earlier one has drained and closed its channel.
 type session struct {
 	*Source
-	host   orderly.Host
+	host   driver.Host
 	conn   *link.Conn
 	layout layout
 	beacon *beacon
@@ -55,7 +56,7 @@ type claim struct {
 }
 
 // join takes part in the group until ctx ends or a connection does.
-func (s *Source) join(ctx context.Context, host orderly.Host) error {
+func (s *Source) join(ctx context.Context, host driver.Host) error {
 	// The broker gives up after two to three silent periods, and only then can a standby take over.
 	conn, err := s.dialer.DialWatched(ctx, "evenkeel source "+s.cfg.MemberID, max(s.cfg.HeartbeatTimeout/3, time.Second))
 	if err != nil {

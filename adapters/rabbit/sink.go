@@ -15,6 +15,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/roster"
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 const (
@@ -90,12 +91,12 @@ func NewSink(cfg SinkConfig) (*Sink, error) {
 }
 
 // Traits implements [orderly.Sink].
-func (s *Sink) Traits() orderly.Traits {
+func (s *Sink) Traits() driver.Traits {
 	frameSize := defaultFrameSize
 	if s.cfg.Client.FrameSize > 0 {
 		frameSize = s.cfg.Client.FrameSize
 	}
-	return orderly.Traits{
+	return driver.Traits{
 		Selector:      route.Murmur2,
 		MessageBytes:  cmp.Or(s.cfg.MessageBytes, defaultMessageBytes),
 		BatchMessages: batchMessages, BatchBytes: batchBytes,
@@ -153,24 +154,24 @@ func (s *Sink) knownShards(topic string) int {
 }
 
 // Writer implements [orderly.Sink].
-func (s *Sink) Writer(topic string, queue int) orderly.Writer {
+func (s *Sink) Writer(topic string, queue int) driver.Writer {
 	exchange, shards := topicExchange(topic), s.knownShards(topic)
-	return func(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+	return func(ctx context.Context, batch driver.Batch) []driver.SinkError {
 		ctx, cancel := s.bound(ctx)
 		defer cancel()
 		var err error
 		if shards == 0 {
 			if shards, err = s.askShards(ctx, topic); err != nil {
-				return []orderly.SinkError{*s.failure(topic, err)}
+				return []driver.SinkError{*s.failure(topic, err)}
 			}
 		}
 		if queue < 0 || queue >= shards {
 			err = link.Final(fmt.Errorf("%w: there are %d shards, so none has the number %d", ErrMismatch, shards, queue))
-			return []orderly.SinkError{*s.failure(topic, err)}
+			return []driver.SinkError{*s.failure(topic, err)}
 		}
 		p, err := s.acquire(ctx)
 		if err != nil {
-			return []orderly.SinkError{*s.failure(topic, err)}
+			return []driver.SinkError{*s.failure(topic, err)}
 		}
 		defer s.release(p)
 		ctx, stop := context.WithTimeoutCause(ctx, s.cfg.ConfirmTimeout, errNoConfirm)
@@ -184,8 +185,8 @@ func (s *Sink) Writer(topic string, queue int) orderly.Writer {
 }
 
 // remedy completes a publisher's failures.
-func (s *Sink) remedy(topic string, messages []orderly.Message, failures []orderly.SinkError) []orderly.SinkError {
-	var completed []orderly.SinkError
+func (s *Sink) remedy(topic string, messages []orderly.Message, failures []driver.SinkError) []driver.SinkError {
+	var completed []driver.SinkError
 	for _, f := range failures {
 		judged := s.failure(topic, f.Err)
 		f.Err, f.Remedy = judged.Err, judged.Remedy
@@ -198,7 +199,7 @@ func (s *Sink) remedy(topic string, messages []orderly.Message, failures []order
 		if link.Code(f.Err) == amqp.PreconditionFailed && len(f.Indexes) > 0 {
 			// The broker closed the channel over a message's size. It does not say which, but the largest is too large.
 			largest := slices.MaxFunc(f.Indexes, func(a, b int) int { return len(messages[a].Value) - len(messages[b].Value) })
-			completed = append(completed, orderly.SinkError{Err: f.Err, Indexes: []int{largest}})
+			completed = append(completed, driver.SinkError{Err: f.Err, Indexes: []int{largest}})
 			if f.Indexes = slices.DeleteFunc(f.Indexes, func(i int) bool { return i == largest }); len(f.Indexes) == 0 {
 				continue
 			}
@@ -209,18 +210,18 @@ func (s *Sink) remedy(topic string, messages []orderly.Message, failures []order
 }
 
 // failure names the topic and chooses the remedy.
-func (s *Sink) failure(topic string, err error) *orderly.SinkError {
+func (s *Sink) failure(topic string, err error) *driver.SinkError {
 	switch {
 	case s.life.Err() != nil:
-		return &orderly.SinkError{Err: ErrClosed}
+		return &driver.SinkError{Err: ErrClosed}
 	case link.Code(err) == amqp.NotFound:
 		err = link.Final(ErrNoGroup)
 	case link.Code(err) == amqp.AccessRefused && !errors.Is(err, errNotConnected):
 		err = link.Final(err)
 	}
-	failure := &orderly.SinkError{Err: fmt.Errorf("rabbit: topic %q: %w", topic, err), Remedy: orderly.Retry}
+	failure := &driver.SinkError{Err: fmt.Errorf("rabbit: topic %q: %w", topic, err), Remedy: driver.Retry}
 	if link.IsFinal(err) {
-		failure.Remedy = orderly.GiveUp
+		failure.Remedy = driver.GiveUp
 	}
 	return failure
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/roster"
 	"github.com/evenkeel/evenkeel/core/allocate"
 	"github.com/evenkeel/evenkeel/internal/lifetime"
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // SourceConfig configures a [Source]. Brokers, Group and Topics are required.
@@ -113,7 +113,7 @@ func (c *SourceConfig) fillMember() error {
 
 // Run implements [orderly.Source]. It reconnects for as long as it takes. It returns an error for a mismatch with the
 // declared topology, a missing permission, and credentials or certificates that have never worked.
-func (s *Source) Run(ctx context.Context, host orderly.Host) error {
+func (s *Source) Run(ctx context.Context, host driver.Host) error {
 	host.Logger = host.Logger.With("group", s.cfg.Group, "member", s.cfg.MemberID)
 	return named(s.lifetime.Run(host.Stop, func() error {
 		return persist(ctx, host.Logger, "rabbit: out of the group; reconnecting", func() error { return s.join(ctx, host) })

@@ -15,6 +15,7 @@ import (
 	"github.com/evenkeel/evenkeel/core/prefetch"
 	"github.com/evenkeel/evenkeel/internal/lifetime"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // Prefetch says how many unacknowledged deliveries a consumer of a work queue holds. Any positive number up to 65,535
@@ -105,7 +106,7 @@ func NewWorkQueue(cfg WorkQueueConfig) (*WorkQueue, error) {
 
 // Run implements [orderly.Source]. Messages have the queue's name as their Topic. Besides the errors of [Source.Run],
 // it returns one if the queue is missing at the start, and [ErrDeliveryLimit].
-func (w *WorkQueue) Run(ctx context.Context, host orderly.Host) error {
+func (w *WorkQueue) Run(ctx context.Context, host driver.Host) error {
 	return w.run(ctx, host, func(*feed.Feed) {})
 }
 
@@ -116,7 +117,7 @@ func (w *WorkQueue) Close() error {
 }
 
 // run tells opened of each subscription before any handler starts for it.
-func (w *WorkQueue) run(ctx context.Context, host orderly.Host, opened func(*feed.Feed)) error {
+func (w *WorkQueue) run(ctx context.Context, host driver.Host, opened func(*feed.Feed)) error {
 	if host.Order != orderly.Unordered {
 		return errors.New("rabbit: a work queue keeps no order; set ConsumerConfig.Order to orderly.Unordered, or use NewSource for order by key")
 	}
@@ -131,7 +132,7 @@ func (w *WorkQueue) run(ctx context.Context, host orderly.Host, opened func(*fee
 // shift is one run of a WorkQueue.
 type shift struct {
 	*WorkQueue
-	host   orderly.Host
+	host   driver.Host
 	opened func(*feed.Feed)
 	guard  *limitGuard
 	conn   *link.Conn

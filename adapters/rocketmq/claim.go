@@ -11,6 +11,7 @@ import (
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 const (
@@ -109,7 +110,7 @@ func (c *claim) awaitFirstMessage(ctx context.Context, conn *remoting.Conn) erro
 // acquire waits for the lock, and returns when the request that got it was made.
 func (c *claim) acquire(ctx context.Context, conn *remoting.Conn) (time.Time, error) {
 	// Any longer than a drain, and the other member is not going to unlock.
-	patience := max(c.member.host.DrainTimeout, time.Second) + orderly.SaveTimeout
+	patience := max(c.member.host.DrainTimeout, time.Second) + driver.SaveTimeout
 	pause, warnAt := retry.New(lockRetryMin, lockRetryMax), time.Now().Add(patience)
 	for {
 		asked := time.Now()
@@ -136,7 +137,7 @@ func (c *claim) lock(ctx context.Context, conn *remoting.Conn) (bool, error) {
 	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
-		retry.Sleep(patient, orderly.SaveTimeout)
+		retry.Sleep(patient, driver.SaveTimeout)
 		cancel()
 	})()
 	return conn.Lock(patient, c.member.identity, c.queue)
@@ -171,18 +172,19 @@ func (c *claim) serve(ctx context.Context, l *lock, conn *remoting.Conn, offset 
 	}
 	var watching sync.WaitGroup
 	watching.Go(func() { r.watchForReset(ctx) })
-	m.host.Serve(orderly.Lease{
-		Queues: []orderly.Checkpoint{{Queue: c.name, Progress: orderly.Progress{Next: offset}}},
-		Fetch: func(ctx context.Context, _ int, spare []orderly.Message) (orderly.Fetched, error) {
+	m.host.Serve(driver.Lease{
+		Queue: c.name,
+		Saved: driver.Progress{Next: offset},
+		Fetch: func(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
 			fetched, err := r.fetch(ctx, spare)
 			if l.check() != nil || r.restart.Load() != nil {
 				<-ctx.Done() // the lease is ending, and this is not a fault of its own to report
-				return orderly.Fetched{}, ctx.Err()
+				return driver.Fetched{}, ctx.Err()
 			}
 			return fetched, err
 		},
-		Save: func(ctx context.Context, changed []orderly.Checkpoint) error {
-			return save(ctx, changed[0].Progress.Next)
+		Save: func(ctx context.Context, p driver.Progress) error {
+			return save(ctx, p.Next)
 		},
 		SaveEvery: saveEvery,
 		Revoked:   ctx.Done(),
@@ -194,7 +196,7 @@ func (c *claim) serve(ctx context.Context, l *lock, conn *remoting.Conn, offset 
 	if restart == nil {
 		return l.check()
 	}
-	saving, cancel := context.WithTimeout(l.held, orderly.SaveTimeout)
+	saving, cancel := context.WithTimeout(l.held, driver.SaveTimeout)
 	defer cancel()
 	for pause := retry.Default(); ; {
 		if err := save(saving, *restart); err == nil || !pause.Wait(saving) {
@@ -229,7 +231,7 @@ func (c *claim) unlockOnce(ctx context.Context) error {
 	if conn == nil {
 		return errors.New("there is no connection to the broker")
 	}
-	ctx, cancel := context.WithTimeout(ctx, orderly.SaveTimeout)
+	ctx, cancel := context.WithTimeout(ctx, driver.SaveTimeout)
 	defer cancel()
 	return conn.Unlock(ctx, c.member.identity, c.queue)
 }

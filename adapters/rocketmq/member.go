@@ -17,7 +17,7 @@ import (
 	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/internal/wake"
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 const (
@@ -33,7 +33,7 @@ const (
 // broker and one watcher of routes tell it what they learn, and it starts and stops a claim per queue.
 type member struct {
 	*Source
-	host     orderly.Host
+	host     driver.Host
 	log      *slog.Logger
 	identity remoting.Member
 	strategy *Strategy
@@ -55,7 +55,7 @@ type member struct {
 	linking, claiming sync.WaitGroup
 }
 
-func newMember(s *Source, host orderly.Host) (*member, error) {
+func newMember(s *Source, host driver.Host) (*member, error) {
 	allocation := s.cfg.Allocation
 	allocation.Logger = cmp.Or(allocation.Logger, host.Logger)
 	strategy, err := NewStrategy(s.cfg.Strategy, allocation)

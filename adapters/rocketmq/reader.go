@@ -9,6 +9,7 @@ import (
 	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 const (
@@ -67,7 +68,7 @@ func (r *reader) watchForReset(ctx context.Context) {
 	}
 }
 
-func (r *reader) fetch(ctx context.Context, spare []orderly.Message) (orderly.Fetched, error) {
+func (r *reader) fetch(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
 	r.fetching.Store(true)
 	defer func() {
 		r.position.Store(r.next)
@@ -78,7 +79,7 @@ func (r *reader) fetch(ctx context.Context, spare []orderly.Message) (orderly.Fe
 	}
 	stretches, err := r.pull(ctx)
 	if err != nil || r.restart.Load() != nil {
-		return orderly.Fetched{}, err
+		return driver.Fetched{}, err
 	}
 	if stretches[0].Moved {
 		return r.move(stretches[0])
@@ -106,7 +107,7 @@ func (r *reader) fetch(ctx context.Context, spare []orderly.Message) (orderly.Fe
 	if r.next > start {
 		err = nil // hand over what came before the bad message; the next fetch meets it again
 	}
-	return orderly.Fetched{Messages: msgs, Next: r.next}, err
+	return driver.Fetched{Messages: msgs, Next: r.next}, err
 }
 
 func (r *reader) pull(ctx context.Context) ([]remoting.Pulled, error) {
@@ -193,7 +194,7 @@ func (r *reader) setKey(msg *orderly.Message) (err error) {
 }
 
 // move follows the broker to another offset.
-func (r *reader) move(to remoting.Pulled) (orderly.Fetched, error) {
+func (r *reader) move(to remoting.Pulled) (driver.Fetched, error) {
 	from, log := r.next, r.claim.member.log.With("queue", r.claim.name.String())
 	switch {
 	case from > to.End:
@@ -201,13 +202,13 @@ func (r *reader) move(to remoting.Pulled) (orderly.Fetched, error) {
 		log.Error("rocketmq: the offset is past the end of the queue, which has lost messages or was made anew; "+
 			"starting again at the oldest", "from", from, "to", to.Oldest)
 		r.restartAt(to.Oldest)
-		return orderly.Fetched{}, nil
+		return driver.Fetched{}, nil
 	case to.Next <= from:
-		return orderly.Fetched{}, fmt.Errorf("rocketmq: the broker refuses offset %d, and has %d to %d", from, to.Oldest, to.End)
+		return driver.Fetched{}, fmt.Errorf("rocketmq: the broker refuses offset %d, and has %d to %d", from, to.Oldest, to.End)
 	default:
 		if r.next = to.Next; from > 0 && r.next > r.start {
 			log.Error("rocketmq: the broker deleted messages before they were handled", "from", from, "to", r.next)
 		}
-		return orderly.Fetched{Next: r.next}, nil
+		return driver.Fetched{Next: r.next}, nil
 	}
 }

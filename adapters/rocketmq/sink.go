@@ -9,6 +9,7 @@ import (
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // SinkConfig configures a [Sink].
@@ -82,8 +83,8 @@ func (s *Sink) Close() error {
 }
 
 // Traits implements [orderly.Sink].
-func (s *Sink) Traits() orderly.Traits {
-	return orderly.Traits{
+func (s *Sink) Traits() driver.Traits {
+	return driver.Traits{
 		Selector:     route.JavaHash,
 		MessageBytes: s.maxBytes,
 		// With the properties that we add, a batch stays well within what the broker takes.
@@ -112,20 +113,20 @@ func (s *Sink) resolve(topic string) (string, *queueLayout, error) {
 // contradicts that. A broker that is down still counts.
 func (s *Sink) Queues(ctx context.Context, topic string) (int, error) {
 	name, layout, err := s.resolve(topic)
-	remedy := orderly.GiveUp
+	remedy := driver.GiveUp
 	if err == nil {
 		remedy, err = s.verify(ctx, name, layout)
 	}
 	if err != nil {
 		if s.nameServers.Pool.Closed() {
-			remedy, err = orderly.GiveUp, errSinkClosed
+			remedy, err = driver.GiveUp, errSinkClosed
 		}
-		return 0, &orderly.SinkError{Err: fmt.Errorf("rocketmq: topic %.200q: %w", topic, err), Remedy: remedy}
+		return 0, &driver.SinkError{Err: fmt.Errorf("rocketmq: topic %.200q: %w", topic, err), Remedy: remedy}
 	}
 	return layout.size(), nil
 }
 
-func (s *Sink) verify(ctx context.Context, topic string, layout *queueLayout) (orderly.Remedy, error) {
+func (s *Sink) verify(ctx context.Context, topic string, layout *queueLayout) (driver.Remedy, error) {
 	// Asked first, so that a broker that starts in between is not taken for one that lacks the topic.
 	masters, err := s.nameServers.Masters(ctx)
 	if err != nil {
@@ -144,37 +145,37 @@ func (s *Sink) verify(ctx context.Context, topic string, layout *queueLayout) (o
 	}
 	if len(route) == 0 {
 		if down == len(layout.counts) {
-			return orderly.Retry, fmt.Errorf("it has no route, and no broker of its layout is up; the name server knows %v", masters)
+			return driver.Retry, fmt.Errorf("it has no route, and no broker of its layout is up; the name server knows %v", masters)
 		}
-		return orderly.GiveUp, errors.New("it does not exist; create it first")
+		return driver.GiveUp, errors.New("it does not exist; create it first")
 	}
 	for broker, placement := range route {
 		if placement.Writable || layout.counts[broker] > 0 {
 			found[broker] = placement.WriteQueues
 		}
 		if count := layout.counts[broker]; placement.WriteQueues == count && placement.ReadQueues < count {
-			return orderly.GiveUp, fmt.Errorf("consumers read only %d of its %d queues on broker %q", placement.ReadQueues, count, broker)
+			return driver.GiveUp, fmt.Errorf("consumers read only %d of its %d queues on broker %q", placement.ReadQueues, count, broker)
 		}
 	}
-	return orderly.GiveUp, layout.check(found)
+	return driver.GiveUp, layout.check(found)
 }
 
-func remedyFor(err error) orderly.Remedy {
+func remedyFor(err error) driver.Remedy {
 	if remoting.Denied(err) {
-		return orderly.GiveUp
+		return driver.GiveUp
 	}
-	return orderly.Retry
+	return driver.Retry
 }
 
 // Writer implements [orderly.Sink].
-func (s *Sink) Writer(topic string, queue int) orderly.Writer {
+func (s *Sink) Writer(topic string, queue int) driver.Writer {
 	name, layout, err := s.resolve(topic)
 	if err == nil && (queue < 0 || queue >= layout.size()) {
 		err = fmt.Errorf("its layout has no queue %d", queue)
 	}
 	if err != nil {
-		return func(context.Context, orderly.Batch) []orderly.SinkError {
-			return []orderly.SinkError{{Err: fmt.Errorf("rocketmq: topic %.200q: %w", topic, err)}}
+		return func(context.Context, driver.Batch) []driver.SinkError {
+			return []driver.SinkError{{Err: fmt.Errorf("rocketmq: topic %.200q: %w", topic, err)}}
 		}
 	}
 	at := layout.at(queue)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func (s *fakeServer) sink(layout Layout) *Sink {
@@ -19,27 +20,27 @@ func (s *fakeServer) sink(layout Layout) *Sink {
 	return sink
 }
 
-var oneMessage = orderly.Batch{Messages: []orderly.Message{{Value: []byte("v")}}}
+var oneMessage = driver.Batch{Messages: []orderly.Message{{Value: []byte("v")}}}
 
 func TestFailedSendsAreJudged(t *testing.T) {
 	for name, c := range map[string]struct {
 		reply       *remoting.Command
-		remedy      orderly.Remedy
+		remedy      driver.Remedy
 		maybeStored bool
 	}{
-		"silence":         {nil, orderly.Retry, true},
-		"flush timeout":   {&remoting.Command{Code: 10}, orderly.GiveUp, true},
-		"no replica":      {&remoting.Command{Code: 11}, orderly.GiveUp, true},
-		"replica timeout": {&remoting.Command{Code: 12}, orderly.GiveUp, true},
-		"illegal":         {&remoting.Command{Code: 13}, orderly.Split, false},
-		"too large":       {&remoting.Command{Code: 1, Remark: "RuntimeException: message body size exceeded"}, orderly.Split, false},
-		"busy":            {&remoting.Command{Code: 2}, orderly.Retry, false},
-		"disk full":       {&remoting.Command{Code: 14}, orderly.Retry, false},
-		"read-only":       {&remoting.Command{Code: 16, Remark: "the broker[x] sending message is forbidden"}, orderly.Retry, false},
-		"denied":          {&remoting.Command{Code: 16}, orderly.GiveUp, false},
-		"denied by ACL 1": {&remoting.Command{Code: 1, Remark: "org.apache.rocketmq.acl.common.AclException: no"}, orderly.GiveUp, false},
-		"no topic":        {&remoting.Command{Code: 17}, orderly.GiveUp, false},
-		"anything else":   {&remoting.Command{Code: 1}, orderly.Retry, true},
+		"silence":         {nil, driver.Retry, true},
+		"flush timeout":   {&remoting.Command{Code: 10}, driver.GiveUp, true},
+		"no replica":      {&remoting.Command{Code: 11}, driver.GiveUp, true},
+		"replica timeout": {&remoting.Command{Code: 12}, driver.GiveUp, true},
+		"illegal":         {&remoting.Command{Code: 13}, driver.Split, false},
+		"too large":       {&remoting.Command{Code: 1, Remark: "RuntimeException: message body size exceeded"}, driver.Split, false},
+		"busy":            {&remoting.Command{Code: 2}, driver.Retry, false},
+		"disk full":       {&remoting.Command{Code: 14}, driver.Retry, false},
+		"read-only":       {&remoting.Command{Code: 16, Remark: "the broker[x] sending message is forbidden"}, driver.Retry, false},
+		"denied":          {&remoting.Command{Code: 16}, driver.GiveUp, false},
+		"denied by ACL 1": {&remoting.Command{Code: 1, Remark: "org.apache.rocketmq.acl.common.AclException: no"}, driver.GiveUp, false},
+		"no topic":        {&remoting.Command{Code: 17}, driver.GiveUp, false},
+		"anything else":   {&remoting.Command{Code: 1}, driver.Retry, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -70,7 +71,7 @@ func TestQueuesOfABrokerThatIsDownWait(t *testing.T) {
 			t.Errorf("got %d queues and %v, want 3", n, err)
 		}
 		got := sink.Writer(fakeTopic, 1)(t.Context(), oneMessage)
-		if len(got) != 1 || got[0].Remedy != orderly.Retry || got[0].MaybeStored || len(s.seen(fakeSendBatch)) > 0 {
+		if len(got) != 1 || got[0].Remedy != driver.Retry || got[0].MaybeStored || len(s.seen(fakeSendBatch)) > 0 {
 			t.Errorf("got %+v, want a retry and nothing sent", got)
 		}
 	})
@@ -78,9 +79,9 @@ func TestQueuesOfABrokerThatIsDownWait(t *testing.T) {
 
 func TestMissingTopicIsFinalOnlyIfItsBrokerIsUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for broker, want := range map[string]orderly.Remedy{"a": orderly.GiveUp, "b": orderly.Retry} {
+		for broker, want := range map[string]driver.Remedy{"a": driver.GiveUp, "b": driver.Retry} {
 			_, err := newFakeServer(t, 0).sink(Layout{broker: 1}).Queues(t.Context(), "missing")
-			if got, ok := errors.AsType[*orderly.SinkError](err); !ok || got.Remedy != want {
+			if got, ok := errors.AsType[*driver.SinkError](err); !ok || got.Remedy != want {
 				t.Errorf("broker %s: got %#v, want remedy %d", broker, err, want)
 			}
 		}
@@ -108,7 +109,7 @@ func TestAddressThatPassedToAnotherBrokerIsNotUsed(t *testing.T) {
 		s.cut()
 		s.answer(fakeRoute, fakeBody(`{"brokerDatas":[{"brokerName":"b","brokerAddrs":{0:%q}}],"queueDatas":[{"brokerName":"b"}]}`, fakeBroker))
 		time.Sleep(time.Minute)
-		if got := write(t.Context(), oneMessage); len(got) != 1 || got[0].Remedy != orderly.Retry || len(s.seen(fakeSendBatch)) != 1 {
+		if got := write(t.Context(), oneMessage); len(got) != 1 || got[0].Remedy != driver.Retry || len(s.seen(fakeSendBatch)) != 1 {
 			t.Errorf("got %+v, want a retry and nothing sent", got)
 		}
 	})
@@ -123,7 +124,7 @@ func TestCloseEndsAWrite(t *testing.T) {
 		write := sink.Writer(fakeTopic, 0)
 		for _, maybeStored := range []bool{true, false} {
 			got := write(t.Context(), oneMessage)
-			if len(got) != 1 || got[0].Remedy != orderly.GiveUp || got[0].MaybeStored != maybeStored || !errors.Is(got[0].Err, errSinkClosed) {
+			if len(got) != 1 || got[0].Remedy != driver.GiveUp || got[0].MaybeStored != maybeStored || !errors.Is(got[0].Err, errSinkClosed) {
 				t.Errorf("got %+v, want a final failure with MaybeStored %t", got, maybeStored)
 			}
 		}

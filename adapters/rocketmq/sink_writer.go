@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/internal/remoting"
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // writer stores one queue's batches on that queue's broker, and nowhere else.
@@ -22,7 +22,7 @@ type writer struct {
 // routeAgeAfterFailure lets the queues of a topic share a look-up.
 const routeAgeAfterFailure = time.Second
 
-func (w *writer) write(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+func (w *writer) write(ctx context.Context, batch driver.Batch) []driver.SinkError {
 	if len(batch.Messages) == 0 {
 		return nil
 	}
@@ -31,25 +31,25 @@ func (w *writer) write(ctx context.Context, batch orderly.Batch) []orderly.SinkE
 		return nil
 	}
 	if w.sink.nameServers.Pool.Closed() {
-		failure.Err, failure.Remedy = errSinkClosed, orderly.GiveUp
+		failure.Err, failure.Remedy = errSinkClosed, driver.GiveUp
 	}
 	failure.Err = fmt.Errorf("rocketmq: sending to %s/%s/%d: %w", w.queue.Topic, w.queue.BrokerName, w.queue.ID, failure.Err)
-	return []orderly.SinkError{failure}
+	return []driver.SinkError{failure}
 }
 
-func (w *writer) send(ctx context.Context, batch orderly.Batch) orderly.SinkError {
+func (w *writer) send(ctx context.Context, batch driver.Batch) driver.SinkError {
 	if err := w.connect(ctx); err != nil {
-		return orderly.SinkError{Err: err, Remedy: remedyFor(err)}
+		return driver.SinkError{Err: err, Remedy: remedyFor(err)}
 	}
 	body, born := encodeBatch(batch.Messages, batch.Again)
 	if len(body) > w.sink.maxBytes {
-		return orderly.SinkError{Remedy: orderly.Split, Err: fmt.Errorf(
+		return driver.SinkError{Remedy: driver.Split, Err: fmt.Errorf(
 			"the message takes %d bytes with its properties, and MaxMessageSize is %d", len(body), w.sink.maxBytes)}
 	}
 	if err := w.conn.Send(ctx, w.queue, born, body); err != nil {
 		return judgeSend(err)
 	}
-	return orderly.SinkError{}
+	return driver.SinkError{}
 }
 
 // connect waits for a fresh route only when it needs a new connection: an old address may be another broker's by now,
@@ -74,25 +74,25 @@ func (w *writer) connect(ctx context.Context) error {
 }
 
 // judgeSend says what a failed send means. Whatever is not known to have stored nothing may have.
-func judgeSend(err error) orderly.SinkError {
+func judgeSend(err error) driver.SinkError {
 	refusal, ok := errors.AsType[*remoting.RefusalError](err)
 	if !ok {
-		return orderly.SinkError{Err: err, Remedy: orderly.Retry, MaybeStored: !errors.Is(err, remoting.ErrNotSent)}
+		return driver.SinkError{Err: err, Remedy: driver.Retry, MaybeStored: !errors.Is(err, remoting.ErrNotSent)}
 	}
 	says := func(text string) bool { return strings.Contains(refusal.Remark, text) }
 	switch code := refusal.Code; {
 	case code == remoting.FlushDiskTimeout, code == remoting.FlushReplicaTimeout, code == remoting.ReplicaNotAvailable:
 		// The master has the batch, so each further attempt would store one more copy.
 		err = fmt.Errorf("the master has the messages, but could not confirm its flush or its replica: %w", err)
-		return orderly.SinkError{Err: err, Remedy: orderly.GiveUp, MaybeStored: true}
+		return driver.SinkError{Err: err, Remedy: driver.GiveUp, MaybeStored: true}
 	case code == remoting.MessageIllegal, code == remoting.SystemError && says("size exceeded"):
-		return orderly.SinkError{Err: err, Remedy: orderly.Split}
+		return driver.SinkError{Err: err, Remedy: driver.Split}
 	case code == remoting.SystemBusy, code == remoting.ServiceNotAvailable,
 		code == remoting.NoPermission && says("sending message is forbidden"): // read-only for maintenance
-		return orderly.SinkError{Err: err, Remedy: orderly.Retry}
+		return driver.SinkError{Err: err, Remedy: driver.Retry}
 	case remoting.Denied(err), code == remoting.TopicNotExist, code == remoting.InvalidParameter, code == remoting.NotSupported,
 		code == remoting.SystemError && says("is illegal"): // how brokers before 5.3.2 refuse a queue id
-		return orderly.SinkError{Err: err, Remedy: orderly.GiveUp}
+		return driver.SinkError{Err: err, Remedy: driver.GiveUp}
 	}
-	return orderly.SinkError{Err: err, Remedy: orderly.Retry, MaybeStored: true}
+	return driver.SinkError{Err: err, Remedy: driver.Retry, MaybeStored: true}
 }

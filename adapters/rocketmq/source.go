@@ -12,6 +12,7 @@ import (
 	"github.com/evenkeel/evenkeel/core/allocate"
 	"github.com/evenkeel/evenkeel/internal/lifetime"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // SourceConfig configures a [Source].
@@ -131,7 +132,7 @@ func parseTags(expression string) ([]string, error) {
 
 // Run implements [orderly.Source]. It returns an error if the cluster denies access before any broker has let it
 // join. A Source serves one call at a time.
-func (s *Source) Run(ctx context.Context, host orderly.Host) error {
+func (s *Source) Run(ctx context.Context, host driver.Host) error {
 	err := s.guard.Run(host.Stop, func() error {
 		m, err := newMember(s, host)
 		if err != nil {

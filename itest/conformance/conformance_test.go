@@ -14,6 +14,7 @@ import (
 	"github.com/evenkeel/evenkeel/itest/internal/harness"
 	"github.com/evenkeel/evenkeel/itest/proxy"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // embedded returns the Kafka adapter on a broker in this process.
@@ -40,25 +41,25 @@ func TestKafkaAdapterOnEmbeddedBroker(t *testing.T) {
 type defect struct {
 	name, failingCase, wantError string
 
-	writer func(newWriter func() orderly.Writer) orderly.Writer
-	serve  func(ctx context.Context, lease orderly.Lease, serve func(orderly.Lease))
+	writer func(newWriter func() driver.Writer) driver.Writer
+	serve  func(ctx context.Context, lease driver.Lease, serve func(driver.Lease))
 }
 
-func withBatch(spoil func([]orderly.Message) []orderly.Message) func(func() orderly.Writer) orderly.Writer {
-	return func(newWriter func() orderly.Writer) orderly.Writer {
+func withBatch(spoil func([]orderly.Message) []orderly.Message) func(func() driver.Writer) driver.Writer {
+	return func(newWriter func() driver.Writer) driver.Writer {
 		write := newWriter()
-		return func(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+		return func(ctx context.Context, batch driver.Batch) []driver.SinkError {
 			batch.Messages = spoil(slices.Clone(batch.Messages))
 			return write(ctx, batch)
 		}
 	}
 }
 
-func afterFetch(lease *orderly.Lease, then func(ctx context.Context, queue int, msgs []orderly.Message)) {
+func afterFetch(lease *driver.Lease, then func(ctx context.Context, queue int, msgs []orderly.Message)) {
 	fetch := lease.Fetch
-	lease.Fetch = func(ctx context.Context, queue int, spare []orderly.Message) (orderly.Fetched, error) {
-		fetched, err := fetch(ctx, queue, spare)
-		then(ctx, queue, fetched.Messages)
+	lease.Fetch = func(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
+		fetched, err := fetch(ctx, spare)
+		then(ctx, lease.Queue.ID, fetched.Messages)
 		return fetched, err
 	}
 }
@@ -72,10 +73,10 @@ func defects(end <-chan struct{}) []defect {
 		writer: withBatch(func(msgs []orderly.Message) []orderly.Message { slices.Reverse(msgs); return msgs }),
 	}, {
 		name: "sink stores a retry twice", failingCase: "SendsKeepOrderThroughFaults", wantError: "repeated|stale",
-		writer: func(newWriter func() orderly.Writer) orderly.Writer {
+		writer: func(newWriter func() driver.Writer) driver.Writer {
 			write := newWriter()
-			return func(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
-				failed := write(ctx, orderly.Batch{Messages: batch.Messages})
+			return func(ctx context.Context, batch driver.Batch) []driver.SinkError {
+				failed := write(ctx, driver.Batch{Messages: batch.Messages})
 				if failed != nil {
 					write = newWriter()
 				}
@@ -84,15 +85,15 @@ func defects(end <-chan struct{}) []defect {
 		},
 	}, {
 		name: "sink ignores its context", failingCase: "CallsHonourTheirContext", wantError: "outlasted its context",
-		writer: func(newWriter func() orderly.Writer) orderly.Writer {
+		writer: func(newWriter func() driver.Writer) driver.Writer {
 			write := newWriter()
-			return func(ctx context.Context, batch orderly.Batch) []orderly.SinkError {
+			return func(ctx context.Context, batch driver.Batch) []driver.SinkError {
 				return write(context.WithoutCancel(ctx), batch)
 			}
 		},
 	}, {
 		name: "source drops headers", failingCase: "MessagesArriveAsSent", wantError: "has the headers",
-		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+		serve: func(_ context.Context, lease driver.Lease, serve func(driver.Lease)) {
 			afterFetch(&lease, func(_ context.Context, _ int, msgs []orderly.Message) {
 				for i := range msgs {
 					msgs[i].Headers = nil
@@ -102,28 +103,26 @@ func defects(end <-chan struct{}) []defect {
 		},
 	}, {
 		name: "source saves nothing", failingCase: "EachGroupStartsAtTheOldest", wantError: "saved position was 400 messages behind",
-		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
-			lease.Save = func(context.Context, []orderly.Checkpoint) error { return nil }
+		serve: func(_ context.Context, lease driver.Lease, serve func(driver.Lease)) {
+			lease.Save = func(context.Context, driver.Progress) error { return nil }
 			serve(lease)
 		},
 	}, {
 		name: "source saves past unfinished messages", failingCase: "CrashNeverSkips", wantError: "skipped",
-		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+		serve: func(_ context.Context, lease driver.Lease, serve func(driver.Lease)) {
 			save := lease.Save
 			lease.SaveEvery = 0
-			lease.Save = func(ctx context.Context, changed []orderly.Checkpoint) error {
-				for i, c := range changed {
-					if done := c.Progress.Done; len(done) > 0 {
-						changed[i].Progress = orderly.Progress{Next: done[len(done)-1].To}
-					}
+			lease.Save = func(ctx context.Context, p driver.Progress) error {
+				if len(p.Done) > 0 {
+					p = driver.Progress{Next: p.Done[len(p.Done)-1].To}
 				}
-				return save(ctx, changed)
+				return save(ctx, p)
 			}
 			serve(lease)
 		},
 	}, {
 		name: "source lets go before the drain", failingCase: "StopWaitsForSlowHandler", wantError: "overlapped|not saved|did not wait",
-		serve: func(ctx context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+		serve: func(ctx context.Context, lease driver.Lease, serve func(driver.Lease)) {
 			served := make(chan struct{})
 			go func() { serve(lease); close(served) }()
 			select {
@@ -133,13 +132,13 @@ func defects(end <-chan struct{}) []defect {
 		},
 	}, {
 		name: "source takes a loss for a handover", failingCase: "QueueLostAndRegained", wantError: "cut-off handler",
-		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+		serve: func(_ context.Context, lease driver.Lease, serve func(driver.Lease)) {
 			lease.Revoked, lease.Lost = lease.Lost, nil
 			serve(lease)
 		},
 	}, {
 		name: "source leaks a goroutine", failingCase: "KeysRunInParallel", wantError: "left behind",
-		serve: func(_ context.Context, lease orderly.Lease, serve func(orderly.Lease)) {
+		serve: func(_ context.Context, lease driver.Lease, serve func(driver.Lease)) {
 			go func() { <-end }()
 			serve(lease)
 		},
@@ -151,8 +150,8 @@ type brokenSink struct {
 	defect
 }
 
-func (s brokenSink) Writer(topic string, queue int) orderly.Writer {
-	return s.writer(func() orderly.Writer { return s.Sink.Writer(topic, queue) })
+func (s brokenSink) Writer(topic string, queue int) driver.Writer {
+	return s.writer(func() driver.Writer { return s.Sink.Writer(topic, queue) })
 }
 
 type brokenSource struct {
@@ -160,9 +159,9 @@ type brokenSource struct {
 	defect
 }
 
-func (s brokenSource) Run(ctx context.Context, host orderly.Host) error {
+func (s brokenSource) Run(ctx context.Context, host driver.Host) error {
 	serve := host.Serve
-	host.Serve = func(lease orderly.Lease) { s.serve(ctx, lease, serve) }
+	host.Serve = func(lease driver.Lease) { s.serve(ctx, lease, serve) }
 	return s.Source.Run(ctx, host)
 }
 

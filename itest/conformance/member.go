@@ -12,6 +12,7 @@ import (
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/itest/proxy"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // role says how a member behaves. The zero value joins the trial's group and handles every message at once.
@@ -76,12 +77,12 @@ func (t *trial) tryJoin(r role) (*member, error) {
 func (m *member) name() string { return "member-" + strconv.Itoa(m.id) }
 
 // Run is the source's, with an eye on its leases.
-func (m *member) Run(ctx context.Context, host orderly.Host) error {
+func (m *member) Run(ctx context.Context, host driver.Host) error {
 	serve := host.Serve
-	host.Serve = func(lease orderly.Lease) {
+	host.Serve = func(lease driver.Lease) {
 		fetch := lease.Fetch
-		lease.Fetch = func(ctx context.Context, queue int, spare []orderly.Message) (orderly.Fetched, error) {
-			fetched, err := fetch(ctx, queue, spare)
+		lease.Fetch = func(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
+			fetched, err := fetch(ctx, spare)
 			if m.stopOnFetch && len(fetched.Messages) > 0 {
 				// The stop races with the dispatch, and odd members let a little of it happen.
 				time.AfterFunc(time.Duration(m.id%2*m.id)*time.Millisecond, m.cancel)
@@ -95,12 +96,10 @@ func (m *member) Run(ctx context.Context, host orderly.Host) error {
 	return m.source.Run(ctx, host)
 }
 
-func (m *member) count(lease orderly.Lease, change int) {
+func (m *member) count(lease driver.Lease, change int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, c := range lease.Queues {
-		m.leased[c.Queue] += change
-	}
+	m.leased[lease.Queue] += change
 }
 
 func (m *member) holds(msg orderly.Message) bool {

@@ -11,13 +11,14 @@ import (
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/itest/proxy"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // sender is a Producer with a network of its own.
 type sender struct {
 	*orderly.Producer
 	via    *proxy.Network
-	traits orderly.Traits
+	traits driver.Traits
 }
 
 // newSender uses the sink's own selector if it is given none.

@@ -9,6 +9,7 @@ import (
 	"github.com/evenkeel/evenkeel/core/dedup"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // replay is a Source with one queue in memory. It calls done once all its messages are read.
@@ -18,11 +19,11 @@ type replay struct {
 	done     func()
 }
 
-func (r replay) Run(_ context.Context, host orderly.Host) error {
+func (r replay) Run(_ context.Context, host driver.Host) error {
 	var next int64
-	host.Serve(orderly.Lease{
-		Queues: []orderly.Checkpoint{{Queue: orderly.Queue{Topic: "t"}}},
-		Fetch: func(ctx context.Context, _ int, batch []orderly.Message) (orderly.Fetched, error) {
+	host.Serve(driver.Lease{
+		Queue: orderly.Queue{Topic: "t"},
+		Fetch: func(ctx context.Context, batch []orderly.Message) (driver.Fetched, error) {
 			if next == r.messages {
 				r.done()
 				<-ctx.Done()
@@ -30,9 +31,9 @@ func (r replay) Run(_ context.Context, host orderly.Host) error {
 			for ; len(batch) < 256 && next < r.messages; next++ {
 				batch = append(batch, orderly.Message{Topic: "t", Key: r.keys[next%int64(len(r.keys))], Origin: orderly.Origin{Offset: next}})
 			}
-			return orderly.Fetched{Messages: batch}, nil
+			return driver.Fetched{Messages: batch}, nil
 		},
-		Save:      func(context.Context, []orderly.Checkpoint) error { return nil },
+		Save:      func(context.Context, driver.Progress) error { return nil },
 		SaveEvery: time.Second,
 	})
 	return nil

@@ -12,20 +12,21 @@ import (
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 	"github.com/evenkeel/evenkeel/telemetry"
 )
 
 // lastOnly is a sink that keeps the last message.
 type lastOnly struct{ last orderly.Message }
 
-func (*lastOnly) Traits() orderly.Traits {
-	return orderly.Traits{Selector: route.Murmur2, MessageBytes: 1 << 20, BatchMessages: 1024, BatchBytes: 1 << 20}
+func (*lastOnly) Traits() driver.Traits {
+	return driver.Traits{Selector: route.Murmur2, MessageBytes: 1 << 20, BatchMessages: 1024, BatchBytes: 1 << 20}
 }
 
 func (*lastOnly) Queues(context.Context, string) (int, error) { return 1, nil }
 
-func (s *lastOnly) Writer(string, int) orderly.Writer {
-	return func(_ context.Context, batch orderly.Batch) []orderly.SinkError {
+func (s *lastOnly) Writer(string, int) driver.Writer {
+	return func(_ context.Context, batch driver.Batch) []driver.SinkError {
 		s.last = batch.Messages[len(batch.Messages)-1]
 		return nil
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/itest"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func TestEveryCodecBothWays(tt *testing.T) {
@@ -74,13 +75,13 @@ func TestPartitionsShareAProducerIDButWritersOfOneDoNot(tt *testing.T) {
 	defer sink.Close()
 	for _, writer := range []string{"first", "second"} {
 		for partition := range partitions {
-			batch := orderly.Batch{Messages: []orderly.Message{{Value: []byte(writer), Time: time.Now()}}}
+			batch := driver.Batch{Messages: []orderly.Message{{Value: []byte(writer), Time: time.Now()}}}
 			for write := sink.Writer(t.topic, partition); ; batch.Again = true {
 				failures := write(t.ctx, batch)
 				if len(failures) == 0 {
 					break
 				}
-				if failures[0].Remedy != orderly.Retry || t.ctx.Err() != nil {
+				if failures[0].Remedy != driver.Retry || t.ctx.Err() != nil {
 					t.must(failures[0].Err)
 				}
 			}

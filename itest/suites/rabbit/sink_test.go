@@ -17,6 +17,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func TestASendThatReachesNoGroupFails(t *testing.T) {
@@ -69,15 +70,15 @@ func TestAnOversizedMessageDoesNotFailItsBatch(t *testing.T) {
 	_, sink, _ := newProducer(t, rabbit.SinkConfig{})
 	batch := s.messages(5, 1)
 	batch[2].Value = make([]byte, 17<<20)
-	remedies := map[int]orderly.Remedy{}
-	for _, f := range sink.Writer(s.name, 0)(patiently(t), orderly.Batch{Messages: batch}) {
+	remedies := map[int]driver.Remedy{}
+	for _, f := range sink.Writer(s.name, 0)(patiently(t), driver.Batch{Messages: batch}) {
 		for _, i := range f.Indexes {
-			if remedies[i] = f.Remedy; (i == 2) != (f.Remedy == orderly.GiveUp) || i == 2 && f.MaybeStored {
+			if remedies[i] = f.Remedy; (i == 2) != (f.Remedy == driver.GiveUp) || i == 2 && f.MaybeStored {
 				t.Errorf("message %d: %+v", i, f)
 			}
 		}
 	}
-	if _, failed := remedies[2]; !failed || remedies[3] != orderly.Retry || remedies[4] != orderly.Retry {
+	if _, failed := remedies[2]; !failed || remedies[3] != driver.Retry || remedies[4] != driver.Retry {
 		t.Fatalf("the remedies are %v", remedies)
 	}
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // These tests run the stock client, which has data races of its own. Those named Fault show on a real broker what the
@@ -146,8 +147,8 @@ func (tp *topic) savedOffset() int64 {
 	ctx, cancel := context.WithCancel(patient(tp.t))
 	defer cancel()
 	var offset int64
-	must(tp.t, source.Run(ctx, orderly.Host{Logger: tp.logger(), Serve: func(lease orderly.Lease) {
-		offset = lease.Queues[0].Progress.Next
+	must(tp.t, source.Run(ctx, driver.Host{Logger: tp.logger(), Health: func(error) {}, Serve: func(lease driver.Lease) {
+		offset = lease.Saved.Next
 		cancel()
 	}}))
 	return offset

@@ -1,4 +1,4 @@
-// Package feed turns one AMQP channel's subscription to one queue into an orderly.Lease.
+// Package feed turns one AMQP channel's subscription to one queue into an driver.Lease.
 //
 // A feed never outlives its channel, so an ack can never reach another one. It ends by closing the channel, the only
 // way of giving deliveries back that keeps their order.
@@ -19,6 +19,7 @@ import (
 	"github.com/evenkeel/evenkeel/core/prefetch"
 	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // Spec describes a subscription.
@@ -60,7 +61,7 @@ type Feed struct {
 
 	mu                    sync.Mutex
 	ledger                ledger
-	progress              orderly.Progress
+	progress              driver.Progress
 	consumer              *consumer // the current one
 	lastArrival, lastSave time.Time
 	gathering             bool // tend will settle soon anyway, and wants a note only for a whole batch
@@ -153,26 +154,25 @@ func (f *Feed) pump(c *consumer, deliveries <-chan amqp.Delivery) {
 
 // Serve has the host handle the deliveries, and then closes the channel. It returns nil if the end of ctx was the
 // only reason to stop.
-func (f *Feed) Serve(ctx context.Context, host orderly.Host) error {
+func (f *Feed) Serve(ctx context.Context, host driver.Host) error {
 	revoked, revoke := context.WithCancelCause(ctx)
 	defer revoke(nil)
 	// As late as a drain allows, because a handler that is merely slow has to start over on the next channel.
 	timeout := f.spec.AckTimeout
-	maxAge := max(timeout-timeout/20-host.DrainTimeout-orderly.SaveTimeout, timeout/2)
+	maxAge := max(timeout-timeout/20-host.DrainTimeout-driver.SaveTimeout, timeout/2)
 
 	served, tended := make(chan struct{}), make(chan error, 1)
 	go func() { tended <- f.tend(served, revoked, maxAge, func() { revoke(ErrAckTimeout) }) }()
-	lease := orderly.Lease{
-		Queues:  []orderly.Checkpoint{{Queue: f.spec.Queue, Progress: orderly.Progress{Next: 1}}},
+	lease := driver.Lease{
+		Queue:   f.spec.Queue,
+		Saved:   driver.Progress{Next: 1},
 		Fetch:   f.fetch,
 		Save:    f.save,
 		Revoked: revoked.Done(), Lost: f.lost,
-		Windowed: true, Window: func() int { return int(f.window.Load()) },
-		MaxHold: maxAge / 2,
+		Extras: driver.Extras{Window: window{f, maxAge / 2}},
 	}
 	if f.spec.Controller != nil {
-		lease.Observe = func(took time.Duration) { f.busy.Add(int64(took)) }
-		lease.Failed = f.failed
+		lease.Observe = func(_ int, took time.Duration) { f.busy.Add(int64(took)) }
 	}
 	host.Serve(lease)
 	close(served)
@@ -196,7 +196,7 @@ func (f *Feed) Serve(ctx context.Context, host orderly.Host) error {
 	return nil
 }
 
-func (f *Feed) fetch(ctx context.Context, _ int, messages []orderly.Message) (orderly.Fetched, error) {
+func (f *Feed) fetch(ctx context.Context, messages []orderly.Message) (driver.Fetched, error) {
 	for {
 		f.mu.Lock()
 		f.batch = f.ledger.take(f.batch[:0])
@@ -207,7 +207,7 @@ func (f *Feed) fetch(ctx context.Context, _ int, messages []orderly.Message) (or
 		select {
 		case <-f.arrived:
 		case <-ctx.Done():
-			return orderly.Fetched{}, ctx.Err()
+			return driver.Fetched{}, ctx.Err()
 		}
 	}
 	for _, d := range f.batch {
@@ -217,18 +217,15 @@ func (f *Feed) fetch(ctx context.Context, _ int, messages []orderly.Message) (or
 		messages = append(messages, msg)
 	}
 	clear(f.batch)
-	return orderly.Fetched{Messages: messages}, nil
+	return driver.Fetched{Messages: messages}, nil
 }
 
 // save leaves the acks to tend, which has to hold them back during a resize.
-func (f *Feed) save(_ context.Context, changed []orderly.Checkpoint) error {
+func (f *Feed) save(_ context.Context, p driver.Progress) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.lastSave = time.Now()
-	for _, c := range changed {
-		f.progress.Next = c.Progress.Next
-		f.progress.Done = append(f.progress.Done[:0], c.Progress.Done...)
-	}
+	f.progress = p
 	if leading, scattered := f.ledger.finished(f.progress); !f.gathering || leading+scattered >= f.ackBatch() {
 		wake.Up(f.saved)
 	}
@@ -255,11 +252,25 @@ func (f *Feed) Decide(tag uint64, verdict Verdict) {
 }
 
 // failed notes that a delivery waits for a retry, and so takes up a place in the window but no worker.
-func (f *Feed) failed(_ int, offset int64) {
+func (f *Feed) failed(offset int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.ledger.fail(uint64(offset)) {
 		wake.Up(f.saved)
+	}
+}
+
+type window struct {
+	feed    *Feed
+	maxHold time.Duration
+}
+
+func (w window) Size() int              { return int(w.feed.window.Load()) }
+func (w window) MaxHold() time.Duration { return w.maxHold }
+
+func (w window) Failed(offset int64) {
+	if w.feed.spec.Controller != nil {
+		w.feed.failed(offset)
 	}
 }
 

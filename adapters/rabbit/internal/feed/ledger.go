@@ -7,7 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // Verdict is how a finished delivery is settled.
@@ -78,7 +78,7 @@ func (l *ledger) fail(tag uint64) bool {
 }
 
 // finished counts the entries that the progress covers from the first on, and beyond a gap.
-func (l *ledger) finished(p orderly.Progress) (leading, scattered int) {
+func (l *ledger) finished(p driver.Progress) (leading, scattered int) {
 	leading, _ = l.index(uint64(p.Next))
 	for _, span := range p.Done {
 		from, _ := l.index(uint64(span.From))
@@ -90,7 +90,7 @@ func (l *ledger) finished(p orderly.Progress) (leading, scattered int) {
 
 // settle removes what is finished, tells visit of each, and appends what to send, lowest tag first. It takes time for
 // the entries up to the last finished one only.
-func (l *ledger) settle(p orderly.Progress, out []settlement, visit func(*amqp.Delivery)) []settlement {
+func (l *ledger) settle(p driver.Progress, out []settlement, visit func(*amqp.Delivery)) []settlement {
 	end := p.Next
 	if len(p.Done) > 0 {
 		end = p.Done[len(p.Done)-1].To

@@ -9,7 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func ignore(*amqp.Delivery) {}
@@ -19,12 +19,12 @@ func TestAcksAreJoinedOnlyBelowTheFirstUnfinished(t *testing.T) {
 	for tag := range uint64(9) {
 		l.add(&amqp.Delivery{DeliveryTag: tag + 1}, time.Time{})
 	}
-	got := l.settle(orderly.Progress{Next: 4, Done: []orderly.Span{{From: 5, To: 7}}}, nil, ignore)
+	got := l.settle(driver.Progress{Next: 4, Done: []driver.Span{{From: 5, To: 7}}}, nil, ignore)
 	if want := []settlement{{tag: 3, multiple: true}, {tag: 5}, {tag: 6}}; !slices.Equal(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
 	}
 	// Naming tag 6 again would close the channel.
-	got = l.settle(orderly.Progress{Next: 7}, nil, ignore)
+	got = l.settle(driver.Progress{Next: 7}, nil, ignore)
 	if want := []settlement{{tag: 4}}; !slices.Equal(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
 	}
@@ -89,8 +89,8 @@ func TestLedgerAgainstABroker(t *testing.T) {
 	}
 }
 
-func progressOf(finished map[uint64]Verdict) orderly.Progress {
-	p := orderly.Progress{Next: 1}
+func progressOf(finished map[uint64]Verdict) driver.Progress {
+	p := driver.Progress{Next: 1}
 	for _, tag := range slices.Sorted(maps.Keys(finished)) {
 		switch offset, last := int64(tag), len(p.Done)-1; {
 		case offset == p.Next:
@@ -98,7 +98,7 @@ func progressOf(finished map[uint64]Verdict) orderly.Progress {
 		case last >= 0 && p.Done[last].To == offset:
 			p.Done[last].To++
 		default:
-			p.Done = append(p.Done, orderly.Span{From: offset, To: offset + 1})
+			p.Done = append(p.Done, driver.Span{From: offset, To: offset + 1})
 		}
 	}
 	return p

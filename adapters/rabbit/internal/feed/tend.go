@@ -7,7 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 const (
@@ -93,7 +93,7 @@ func (f *Feed) settle(due bool) (began bool, err error) {
 		f.gathering = leading+scattered > 0 && batch > 1
 		began = f.gathering
 	} else if leading+scattered < batch {
-		progress = orderly.Progress{}
+		progress = driver.Progress{}
 	} else if scattered < leading {
 		progress.Done = nil // each would need an ack of its own, and the next batch is likely to cover them
 	}

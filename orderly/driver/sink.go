@@ -1,4 +1,4 @@
-package orderly
+package driver
 
 import (
 	"context"
@@ -6,7 +6,7 @@ import (
 	"github.com/evenkeel/evenkeel/core/route"
 )
 
-// Sink is the sending side of an adapter. It makes single attempts; the [Producer] batches, orders and retries.
+// Sink is the sending side of an adapter. It makes single attempts; the Producer batches, orders and retries.
 type Sink interface {
 	// Traits describes the sink. It is called once per Producer.
 	Traits() Traits
