@@ -114,6 +114,35 @@ func nothingFollowsAFailedSend(t *trial) {
 	t.verifyStored(keys)
 }
 
+// nothingFollowsARefusedRequest catches a sink whose client takes messages singly, fails those that it holds when the
+// broker refuses a request, and stores those that it is given afterwards. That is a race, so there are several rounds.
+func nothingFollowsARefusedRequest(t *trial) {
+	const behind = 8000
+	keys := someKeys(1)
+	p := t.producer()
+	ctx, cancel := t.patient()
+	defer cancel()
+	t.send(keys, 1)
+	for _, ahead := range []int{0, 1, 40} {
+		msgs := t.next(keys, ahead)
+		for range 1 + behind {
+			// The number is far ahead, so that it counts as a skip if it is stored.
+			msgs = append(msgs, t.message(keys[0], 1_000_000))
+		}
+		t.Spoil(&msgs[ahead])
+		failure, failed := errors.AsType[*orderly.SendError](p.Send(ctx, msgs...))
+		if !failed {
+			t.fatalf("the broker took a spoiled message")
+		}
+		for i, result := range failure.Results {
+			if stored := result.Outcome == orderly.Stored; stored != (i < ahead) {
+				t.fatalf("message %d was refused, and message %d of its key is %v: %v", ahead, i, result.Outcome, result.Err)
+			}
+		}
+	}
+	t.verifyStored(keys)
+}
+
 func callsHonourTheirContext(t *trial) {
 	// This is far below the time-outs of a client, and far above what a busy machine needs.
 	const prompt = 5 * time.Second

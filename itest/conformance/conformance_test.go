@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/itest/conformance"
 	"github.com/evenkeel/evenkeel/itest/internal/harness"
@@ -24,12 +26,30 @@ func embedded(t *testing.T) conformance.Harness {
 		t.Fatal(err)
 	}
 	t.Cleanup(cluster.Close)
+	cluster.ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		resp, refused := refuseFutureTimes(req.(*kmsg.ProduceRequest))
+		return resp, nil, refused
+	})
 	h := harness.KafkaAt(cluster.ListenAddrs(), harness.Session)
 	h.CreateTopic = func(_ context.Context, topic string, queues int, _ []string) error {
 		return cluster.CreateTopic(topic, int32(queues), nil)
 	}
 	h.Outage = harness.Session + 2*time.Second
 	return h
+}
+
+// refuseFutureTimes does what a real broker does, and the embedded one does not. It suits requests for one partition.
+func refuseFutureTimes(req *kmsg.ProduceRequest) (resp *kmsg.ProduceResponse, refused bool) {
+	topic := req.Topics[0]
+	var batch kmsg.RecordBatch
+	if batch.ReadFrom(topic.Partitions[0].Records) != nil || time.Until(time.UnixMilli(batch.MaxTimestamp)) < time.Hour {
+		return nil, false
+	}
+	return &kmsg.ProduceResponse{Version: req.Version, Topics: []kmsg.ProduceResponseTopic{{
+		Topic: topic.Topic, TopicID: topic.TopicID,
+		Partitions: []kmsg.ProduceResponseTopicPartition{{Partition: topic.Partitions[0].Partition, ErrorCode: kerr.InvalidTimestamp.Code}},
+	}}}, true
 }
 
 func TestKafkaAdapterOnEmbeddedBroker(t *testing.T) {
@@ -79,6 +99,24 @@ func defects(end <-chan struct{}) []defect {
 				failed := write(ctx, driver.Batch{Messages: batch.Messages})
 				if failed != nil {
 					write = newWriter()
+				}
+				return failed
+			}
+		},
+	}, {
+		name: "sink goes on after a refusal", failingCase: "NothingFollowsARefusedRequest", wantError: "of its key is stored",
+		writer: func(newWriter func() driver.Writer) driver.Writer {
+			write := newWriter()
+			return func(ctx context.Context, batch driver.Batch) (failed []driver.SinkError) {
+				const perRequest = 1000
+				for first := 0; first < len(batch.Messages); first += perRequest {
+					request := batch.Messages[first:min(first+perRequest, len(batch.Messages))]
+					for _, failure := range write(ctx, driver.Batch{Messages: request}) {
+						for i := range request {
+							failure.Indexes = append(failure.Indexes, first+i)
+						}
+						failed = append(failed, failure)
+					}
 				}
 				return failed
 			}

@@ -34,6 +34,8 @@ type Harness struct {
 	NewSink   func(via *proxy.Network, queues int) (Sink, error)
 	NewSource func(via *proxy.Network, group, topic string) (Source, error)
 
+	// Spoil, if set, changes a message so that the sink lets it through and the broker refuses it. It adds a case.
+	Spoil func(*orderly.Message)
 	// Restart, if set, restarts the broker with its data, at the same address. It adds a case, which runs last.
 	Restart func(ctx context.Context) error
 

@@ -45,6 +45,9 @@ func casesFor(h Harness) []testCase {
 		{"CallsHonourTheirContext", 1, callsHonourTheirContext},
 		{"SinkReportsMissingTopic", 1, sinkReportsMissingTopic},
 	}
+	if h.Spoil != nil {
+		cases = append(cases, testCase{"NothingFollowsARefusedRequest", 1, nothingFollowsARefusedRequest})
+	}
 	if !h.DeclaresTopics {
 		cases = append(cases, testCase{"SourceReportsMissingTopic", 1, sourceReportsMissingTopic})
 	}

@@ -2,7 +2,19 @@
 // running broker. One that ends in At takes only addresses, for other processes, and may leave CreateTopic unset.
 package harness
 
-import "time"
+import (
+	"crypto/rand"
+	"time"
+
+	"github.com/evenkeel/evenkeel/orderly"
+)
 
 // Session is how long a silent member keeps its queues: short, but safe on a busy machine.
 const Session = 6 * time.Second
+
+// pad adds n bytes to the value that no compression removes.
+func pad(msg *orderly.Message, n int) {
+	padding := make([]byte, n)
+	rand.Read(padding)
+	msg.Value = append(msg.Value, padding...)
+}

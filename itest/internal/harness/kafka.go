@@ -9,6 +9,7 @@ import (
 	"github.com/evenkeel/evenkeel/itest"
 	"github.com/evenkeel/evenkeel/itest/conformance"
 	"github.com/evenkeel/evenkeel/itest/proxy"
+	"github.com/evenkeel/evenkeel/orderly"
 )
 
 // Kafka returns the harness for a cluster. With three nodes or more, its topics survive the loss of one.
@@ -36,6 +37,8 @@ func KafkaAt(brokers []string, session time.Duration) conformance.Harness {
 				SessionTimeout: session, HeartbeatInterval: session / 20,
 			})
 		},
+		// A broker takes times up to an hour ahead.
+		Spoil:   func(msg *orderly.Message) { msg.Time = time.Now().Add(48 * time.Hour) },
 		Session: session,
 	}
 }

@@ -10,10 +10,12 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
 	"github.com/evenkeel/evenkeel/itest/conformance"
 	"github.com/evenkeel/evenkeel/itest/proxy"
+	"github.com/evenkeel/evenkeel/orderly"
 )
 
 // RabbitAt returns the harness for the cluster at brokers, with queues of the given type.
 func RabbitAt(brokers []string, queueType rabbit.QueueType) conformance.Harness {
+	const brokerLimit = 16 << 20
 	client := func(via *proxy.Network) amqp.Config {
 		return amqp.Config{
 			Heartbeat: Session / 2,
@@ -33,7 +35,7 @@ func RabbitAt(brokers []string, queueType rabbit.QueueType) conformance.Harness 
 			return nil
 		},
 		NewSink: func(via *proxy.Network, _ int) (conformance.Sink, error) {
-			return rabbit.NewSink(rabbit.SinkConfig{Brokers: brokers, Client: client(via)})
+			return rabbit.NewSink(rabbit.SinkConfig{Brokers: brokers, Client: client(via), MessageBytes: brokerLimit + 1<<20})
 		},
 		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
 			return rabbit.NewSource(rabbit.SourceConfig{
@@ -41,6 +43,7 @@ func RabbitAt(brokers []string, queueType rabbit.QueueType) conformance.Harness 
 				HeartbeatTimeout: Session, WarmUp: 500 * time.Millisecond,
 			})
 		},
+		Spoil:          func(msg *orderly.Message) { pad(msg, brokerLimit) },
 		LosesLastAcks:  queueType != rabbit.Classic,
 		DeclaresTopics: true,
 		Session:        Session,

@@ -11,6 +11,7 @@ import (
 	"github.com/evenkeel/evenkeel/itest"
 	"github.com/evenkeel/evenkeel/itest/conformance"
 	"github.com/evenkeel/evenkeel/itest/proxy"
+	"github.com/evenkeel/evenkeel/orderly"
 )
 
 // RocketMQConfig returns what the brokers of [RocketMQ] must be started with: they keep a lock, and a silent member, for
@@ -34,10 +35,12 @@ func RocketMQ(cluster *itest.RocketMQ, lock time.Duration) conformance.Harness {
 
 // RocketMQAt returns the harness for a name server and the names of its brokers.
 func RocketMQAt(nameServer string, brokers []string, lock time.Duration) conformance.Harness {
+	const brokerLimit = 4 << 20
 	return conformance.Harness{
 		NewSink: func(via *proxy.Network, queues int) (conformance.Sink, error) {
 			return rocketmq.NewSink(rocketmq.SinkConfig{
 				NameServers: []string{nameServer}, Client: rocketmq.ClientConfig{Dial: via.Dial}, Layout: layout(brokers, queues),
+				MaxMessageSize: brokerLimit + 1<<20,
 			})
 		},
 		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
@@ -46,6 +49,7 @@ func RocketMQAt(nameServer string, brokers []string, lock time.Duration) conform
 				Group: group, Topics: []string{topic}, LockTimeout: lock,
 			})
 		},
+		Spoil:   func(msg *orderly.Message) { pad(msg, brokerLimit) },
 		Session: lock,
 	}
 }
