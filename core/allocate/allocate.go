@@ -8,7 +8,7 @@
 // computes alone, as on RocketMQ. [Average], [Circle], [ConsistentHash], [Nearby] and [MachineRoom] agree with RocketMQ's
 // Java client, so they can share a group with it.
 //
-// Queues count as equal: no strategy knows how busy one is.
+// Queues count as equal, except under [ByLoad].
 package allocate
 
 import (
@@ -20,6 +20,7 @@ import (
 const MaxWeight = 1_000_000
 
 // Queue is a Kafka partition or a RocketMQ message queue. Its identity is Topic, Broker and ID.
+// Plans hand back Zone and Load as they were given, so clear both before comparing queues from different calls with ==.
 type Queue struct {
 	Topic string
 	// Broker is the RocketMQ broker name. It is empty on Kafka, where a partition keeps its identity when it moves.
@@ -27,6 +28,8 @@ type Queue struct {
 	ID     int
 	// Zone is the rack or machine room that holds the queue, if known.
 	Zone string
+	// Load is the work that the queue brings, in any unit. Zero means unknown. Only [ByLoad] reads it.
+	Load float64
 }
 
 // Member is one consumer of a group.
@@ -35,7 +38,7 @@ type Member struct {
 	ID string
 	// Zone is where the member runs, if known. Zones match whatever their letter case and surrounding spaces.
 	Zone string
-	// Weight is the member's capacity relative to the others, up to MaxWeight. Zero means 1. Only Stable and Sticky read it.
+	// Weight is the member's capacity relative to the others, up to MaxWeight. Zero means 1. Stable, Sticky and ByLoad read it.
 	Weight int
 	// Topics is what the member subscribes to. None means all.
 	Topics []string

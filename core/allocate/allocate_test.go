@@ -20,7 +20,7 @@ func (f foreign) NeedsHistory() bool { return allocate.NeedsHistory(f.Strategy) 
 // covering lists the strategies that give every queue an owner.
 func covering() []allocate.Strategy {
 	strategies := []allocate.Strategy{
-		allocate.Average(), allocate.Circle(), allocate.ConsistentHash(3), allocate.Stable(), allocate.Sticky(),
+		allocate.Average(), allocate.Circle(), allocate.ConsistentHash(3), allocate.Stable(), allocate.Sticky(), allocate.ByLoad(),
 	}
 	for _, s := range strategies {
 		strategies = append(strategies, allocate.Nearby(s))
@@ -33,6 +33,9 @@ func TestEveryQueueHasOneSubscribedOwnerWhateverTheOrder(t *testing.T) {
 	for seed := range 120 {
 		r := seeded(seed)
 		g := randomGroup(t, r, shape{members: 10, queues: 50, topics: 5, weight: 6, mixed: seed%2 == 0})
+		for i := range len(g.Queues) * (seed % 3) / 2 {
+			g.Queues[i].Load = float64(r.IntN(20))
+		}
 		shuffled := allocate.Group{Members: slices.Clone(g.Members), Queues: slices.Clone(g.Queues), Previous: g.Previous}
 		shuffle(r, shuffled.Members)
 		shuffle(r, shuffled.Queues)
@@ -97,6 +100,23 @@ func TestNearbyLeavesAZoneOnlyIfNobodyThereSubscribes(t *testing.T) {
 		}
 		if !samePlan(plan, mustAllocate(t, allocate.Nearby(foreign{allocate.Sticky()}), g)) {
 			t.Fatalf("seed %d: a strategy from another package is given a different group", seed)
+		}
+	}
+}
+
+func TestNearbySharesZonesWithoutMembersTogether(t *testing.T) {
+	for seed := range 20 {
+		g := allocate.Group{Members: randomMembers(seeded(seed), 12), Queues: queuesOf("orders", 12)}
+		for i := range 12 {
+			g.Members[i].Zone, g.Queues[i].Zone, g.Queues[i].Load = "here", fmt.Sprint("zone", i%3), 1
+		}
+		for _, inner := range []allocate.Strategy{allocate.Sticky(), allocate.Stable(), allocate.ByLoad()} {
+			if counts := countsOf(g.Members, mustAllocate(t, allocate.Nearby(inner), g)); !isEven(g.Members, counts) {
+				t.Fatalf("%s, seed %d: counts are %v", inner.Name(), seed, counts)
+			}
+		}
+		if !samePlan(mustAllocate(t, allocate.Nearby(allocate.Stable()), g), mustAllocate(t, allocate.Stable(), g)) {
+			t.Fatalf("seed %d: the queues were not given to Stable in one call, as the format says", seed)
 		}
 	}
 }
@@ -196,7 +216,7 @@ func TestExtremeQueueIDs(t *testing.T) {
 
 func TestNeedsHistory(t *testing.T) {
 	for _, s := range append(covering(), allocate.Nearby(allocate.Nearby(foreign{allocate.Sticky()})), allocate.Nearby(nil)) {
-		if got, want := allocate.NeedsHistory(s), strings.HasSuffix(s.Name(), "sticky"); got != want {
+		if got, want := allocate.NeedsHistory(s), strings.HasSuffix(s.Name(), "sticky") || strings.HasSuffix(s.Name(), "load"); got != want {
 			t.Errorf("NeedsHistory(%s) = %t", s.Name(), got)
 		}
 	}

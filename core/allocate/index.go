@@ -19,7 +19,7 @@ func fill(numbers []int32, value int32) []int32 {
 }
 
 // push is append that always doubles. On a long slice append grows by a quarter, and so copies five times as much.
-func push[E int | int32 | stretch](s []E, e E) []E {
+func push[E int | int32 | float64 | stretch](s []E, e E) []E {
 	if len(s) == cap(s) {
 		s = slices.Grow(s, len(s)+8)
 	}
@@ -33,6 +33,18 @@ func upTo(n int) []int32 {
 		numbers[i] = int32(i)
 	}
 	return numbers
+}
+
+// pick returns the values at the given positions. A nil column stays nil.
+func pick[E any](column []E, positions []int32) []E {
+	if column == nil {
+		return nil
+	}
+	picked := make([]E, len(positions))
+	for i, at := range positions {
+		picked[i] = column[at]
+	}
+	return picked
 }
 
 // numbering gives each distinct value a number, counting from 0 in order of appearance.

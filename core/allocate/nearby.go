@@ -6,16 +6,22 @@ import (
 )
 
 // Nearby keeps queues in their zone, whatever that does to the balance: inner shares each zone's queues among the members
-// in that zone. Where a zone has no subscriber for them, inner shares its queues among all members. It is Java's
-// AllocateMachineRoomNearby, except that no zone at all counts as one more zone instead of being an error.
-// Its name is "nearby-" and the name of inner.
+// in that zone. Queues that have no subscriber in their zone are shared among all members. No zone counts as one more zone.
+//
+// [Stable], and strategies that need history, get all such queues together. Other strategies get them zone by zone,
+// as in Java's AllocateMachineRoomNearby.
+//
+// Its name is "nearby-" and the name of inner, except that Nearby(Stable()) is "nearby2-stable".
 func Nearby(inner Strategy) Strategy { return nearby{inner} }
 
 type nearby struct{ inner Strategy }
 
 func (s nearby) Name() string {
-	if s.inner == nil {
+	switch s.inner.(type) {
+	case nil:
 		return "nearby"
+	case stable:
+		return "nearby2-stable" // members that call it "nearby-stable" go zone by zone
 	}
 	return "nearby-" + s.inner.Name()
 }
@@ -34,7 +40,9 @@ func (s nearby) assign(d *draft) error {
 	var zones numbering[string]
 	memberZone, queueZone := d.numberZones(&zones)
 
-	// Zone z has two parts: 2z is the queues that can stay in it, and 2z+1 those that cannot.
+	// Zone z has two parts: 2z is the queues that can stay in it, and 2z+1 those that cannot. When pooled, all of
+	// the latter are in part 1.
+	pooled := s.inner == Stable() || NeedsHistory(s.inner)
 	part := fill(make([]int32, d.rows()), none)
 	served := make([]bool, len(zones.values))
 	for _, a := range d.audiences {
@@ -44,9 +52,13 @@ func (s nearby) assign(d *draft) error {
 		}
 		for _, t := range a.topics {
 			for row := t.from; row < t.to; row++ {
-				z := queueZone[d.zone(row)]
-				if part[row] = 2 * z; !served[z] {
-					part[row]++
+				switch z := queueZone[d.zone(row)]; {
+				case served[z]:
+					part[row] = 2 * z
+				case pooled:
+					part[row] = 1
+				default:
+					part[row] = 2*z + 1
 				}
 			}
 		}

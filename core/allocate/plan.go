@@ -69,7 +69,7 @@ func (p Plan) All() iter.Seq2[string, []Queue] {
 	}
 }
 
-// Owner returns the member that owns q, if there is one. It ignores q.Zone.
+// Owner returns the member that owns q, if there is one. It ignores q.Zone and q.Load.
 func (p Plan) Owner(q Queue) (memberID string, ok bool) {
 	row := p.table.find(q)
 	if row == none || p.owner[row] == none {

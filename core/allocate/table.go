@@ -15,8 +15,9 @@ type table struct {
 
 	// By row.
 	spanOf []int32
-	ids    []int   // nil if every span counts from 0 without gaps, as a broker's queues do
-	zoneOf []int32 // nil if there is only one zone
+	ids    []int     // nil if every span counts from 0 without gaps, as a broker's queues do
+	zoneOf []int32   // nil if there is only one zone
+	loads  []float64 // nil if all are zero
 }
 
 // span stands for the queues of one topic on one broker.
@@ -44,7 +45,11 @@ func (t *table) zone(row int32) int32 {
 
 func (t *table) queue(row int32) Queue {
 	s := &t.spans[t.spanOf[row]]
-	return Queue{Topic: s.topic, Broker: s.broker, ID: t.id(row), Zone: t.zones[t.zone(row)]}
+	q := Queue{Topic: s.topic, Broker: s.broker, ID: t.id(row), Zone: t.zones[t.zone(row)]}
+	if t.loads != nil {
+		q.Load = t.loads[row]
+	}
+	return q
 }
 
 // stretch is the rows from from up to to.
@@ -84,8 +89,9 @@ type collector struct {
 // pile is the queues of one span, in the order they came. In the usual case it is only a count.
 type pile struct {
 	count int
-	ids   []int   // nil while they run from 0 in order
-	zones []int32 // nil while they are all zone 0
+	ids   []int     // nil while they run from 0 in order
+	zones []int32   // nil while they are all zone 0
+	loads []float64 // nil while they are all zero
 }
 
 func collect(queues []Queue) *collector {
@@ -123,10 +129,18 @@ func (c *collector) add(first *Queue, count int) {
 			p.zones = push(p.zones, c.zone)
 		}
 	}
+	if p.loads != nil || first.Load != 0 {
+		for len(p.loads) < p.count {
+			p.loads = push(p.loads, 0)
+		}
+		for range count {
+			p.loads = push(p.loads, first.Load)
+		}
+	}
 	p.count += count
 }
 
-// table uses up the collector. Of a repeated queue it keeps the last, and repeat is the row of one such queue, or none.
+// table uses up the collector. If a queue is repeated, repeat is its row and the table is of use only to name it.
 func (c *collector) table() (t table, repeat int32) {
 	var spanRank, zoneRank []int32
 	t.spans, spanRank = c.spans.sorted(compareSpans)
@@ -163,6 +177,12 @@ func (c *collector) table() (t table, repeat int32) {
 		for i, zone := range p.zones {
 			t.zoneOf[from+i] = zoneRank[zone]
 		}
+		if p.loads != nil {
+			if t.loads == nil {
+				t.loads = make([]float64, rows)
+			}
+			copy(t.loads[from:], p.loads)
+		}
 		if gaps && copy(t.ids[from:], p.ids) == 0 {
 			for id := range p.count {
 				t.ids[from+id] = id
@@ -174,41 +194,31 @@ func (c *collector) table() (t table, repeat int32) {
 
 // place sorts the pile in linear time, if its IDs are those from 0 without gaps or repeats.
 func (p *pile) place() bool {
-	seen := make([]bool, p.count)
-	for _, id := range p.ids {
-		if id < 0 || id >= len(seen) || seen[id] {
+	order := fill(make([]int32, p.count), none)
+	for i, id := range p.ids {
+		if id < 0 || id >= len(order) || order[id] != none {
 			return false
 		}
-		seen[id] = true
-	}
-	if p.zones != nil {
-		zones := make([]int32, p.count)
-		for i, id := range p.ids {
-			zones[id] = p.zones[i]
-		}
-		p.zones = zones
+		order[id] = int32(i)
 	}
 	p.ids = nil
+	p.reorder(order)
 	return true
 }
 
-// sort orders the pile by ID and keeps the last of each. It returns the position of an ID that was repeated, or none.
+// sort orders the pile by ID. It returns the position of an ID that is repeated, or none.
 func (p *pile) sort() (repeat int32) {
 	order := upTo(p.count)
-	slices.SortFunc(order, func(a, b int32) int { return cmp.Or(cmp.Compare(p.ids[a], p.ids[b]), cmp.Compare(b, a)) })
-	var sorted pile
-	repeat = none
-	for n, i := range order {
-		if n > 0 && p.ids[i] == p.ids[order[n-1]] {
-			repeat = int32(sorted.count - 1)
-			continue
-		}
-		sorted.count++
-		sorted.ids = append(sorted.ids, p.ids[i])
-		if p.zones != nil {
-			sorted.zones = append(sorted.zones, p.zones[i])
+	slices.SortFunc(order, func(a, b int32) int { return cmp.Compare(p.ids[a], p.ids[b]) })
+	p.reorder(order)
+	for i := 1; i < p.count; i++ {
+		if p.ids[i] == p.ids[i-1] {
+			return int32(i)
 		}
 	}
-	*p = sorted
-	return repeat
+	return none
+}
+
+func (p *pile) reorder(order []int32) {
+	p.ids, p.zones, p.loads = pick(p.ids, order), pick(p.zones, order), pick(p.loads, order)
 }
