@@ -30,7 +30,7 @@ type rig struct {
 
 func newRig(t *testing.T, opts ...kfake.Opt) *rig {
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	r := &rig{T: t, Cluster: kfake.MustCluster(opts...), ctx: ctx, handled: make(chan orderly.Message, 10)}
 	r.source = kafka.SourceConfig{Brokers: r.ListenAddrs(), Group: "g", Topics: []string{"t"}}
 	t.Cleanup(r.Close)
@@ -173,6 +173,9 @@ func TestClosingTheSourceReportsAnUncleanStop(t *testing.T) {
 
 func TestProducerClosesWhileAnotherWaitsForAHungBroker(t *testing.T) {
 	r := newRig(t, kfake.NumBrokers(1), kfake.SeedTopics(20, "t"))
+	sink := r.sink()
+	waiting, closing := r.producer(sink), r.producer(sink)
+	must(t, closing.Send(r.ctx, toPartition(0)))
 	var asked atomic.Int64
 	hung := make(chan struct{})
 	r.ControlKey(int16(kmsg.InitProducerID), func(kmsg.Request) (kmsg.Response, error, bool) {
@@ -181,8 +184,6 @@ func TestProducerClosesWhileAnotherWaitsForAHungBroker(t *testing.T) {
 		}
 		return nil, nil, true
 	})
-	sink := r.sink()
-	waiting, closing := r.producer(sink), r.producer(sink)
 	must(t, waiting.SendAsync(r.ctx, toPartition(0), nil))
 	<-hung
 	must(t, closing.SendAsync(r.ctx, toPartition(1), nil))

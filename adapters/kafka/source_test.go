@@ -109,7 +109,7 @@ func TestSinkRidesOutRefusals(t *testing.T) {
 	roundTrips(t, len(codes), func(c *kfake.Cluster, round int) {
 		c.ControlKey(int16(kmsg.Produce), func(r kmsg.Request) (kmsg.Response, error, bool) {
 			req, _ := r.(*kmsg.ProduceRequest)
-			refusal := kmsg.ProduceResponseTopic{Topic: "t"}
+			refusal := kmsg.ProduceResponseTopic{Topic: "t", TopicID: req.Topics[0].TopicID}
 			for _, p := range req.Topics[0].Partitions {
 				refusal.Partitions = append(refusal.Partitions, kmsg.ProduceResponseTopicPartition{Partition: p.Partition, ErrorCode: int16(codes[round])})
 			}

@@ -8,12 +8,13 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
-	"sync/atomic"
 	"time"
 
 	"github.com/segmentio/kafka-go/sasl"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
 const (
@@ -82,24 +83,24 @@ func (c Config) dial(ctx context.Context, network, address string) (net.Conn, er
 // goroutines until it is closed.
 type Client struct {
 	*kgo.Client
-	proof *proof
+	login *login
 }
 
 // New returns a client, with opts applied last. It connects at its first request.
-func New(cfg Config, opts ...kgo.Opt) (*Client, error) { return newClient(cfg, new(proof), opts) }
+func New(cfg Config, opts ...kgo.Opt) (*Client, error) { return newClient(cfg, new(login), opts) }
 
 // Sibling returns a client that has connections of its own, and shares what c knows about its credentials.
 func (c *Client) Sibling(cfg Config, opts ...kgo.Opt) (*Client, error) {
-	return newClient(cfg, c.proof, opts)
+	return newClient(cfg, c.login, opts)
 }
 
-func newClient(cfg Config, p *proof, opts []kgo.Opt) (*Client, error) {
+func newClient(cfg Config, l *login, opts []kgo.Opt) (*Client, error) {
 	cfg, err := cfg.Clean()
 	if err != nil {
 		return nil, err
 	}
 	all := []kgo.Opt{
-		kgo.SeedBrokers(cfg.Brokers...), kgo.ClientID(cfg.ClientID), kgo.Dialer(cfg.dial), kgo.WithHooks(p),
+		kgo.SeedBrokers(cfg.Brokers...), kgo.ClientID(cfg.ClientID), kgo.Dialer(cfg.dial), kgo.WithHooks(l),
 		kgo.RequestTimeoutOverhead(Timeout), kgo.RetryTimeout(Timeout), kgo.RetryBackoffFn(backoff),
 		kgo.BrokerMaxReadBytes(MaxBatchBytes), kgo.DisableClientMetrics(),
 	}
@@ -110,7 +111,7 @@ func newClient(cfg Config, p *proof, opts []kgo.Opt) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{inner, p}, nil
+	return &Client{inner, l}, nil
 }
 
 // backoff stays short, because a member that waits to try again holds up its group.
@@ -141,11 +142,11 @@ func (b broker) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, e
 	return resp, nil
 }
 
-// proof notes that a connection has been set up, so the credentials and certificates were right once.
-type proof struct{ atomic.Bool }
+// login hears of each connection that has been set up.
+type login struct{ retry.Login }
 
-func (p *proof) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+func (l *login) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	if err == nil {
-		p.Store(true)
+		l.Worked()
 	}
 }

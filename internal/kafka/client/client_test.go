@@ -81,7 +81,7 @@ func TestKafkaGoMechanismAuthenticates(t *testing.T) {
 	}
 }
 
-func TestMetadataNeverGoesBack(t *testing.T) {
+func TestOneStaleAnswerChangesNothing(t *testing.T) {
 	m := NewMetadata(nil)
 	see := func(id byte, epochs ...int32) string {
 		answer := kmsg.MetadataResponseTopic{TopicID: TopicID{id}}
@@ -96,7 +96,10 @@ func TestMetadataNeverGoesBack(t *testing.T) {
 	if got := see(1, 4, 6); got != "[{5 5 0} {6 6 0} {5 5 0}]" {
 		t.Errorf("after a stale answer: %s", got)
 	}
-	if got := see(2, 0); got != "[{0 0 0}]" || !m.retired[TopicID{1}] {
-		t.Errorf("after the topic was made again: %s, retired %v", got, m.retired)
+	// The topic is made again; a stale broker answers twice; then it turns out that the first was right after all.
+	for i, step := range []struct{ seen, believed byte }{{2, 2}, {1, 2}, {1, 2}, {2, 2}, {1, 2}, {1, 2}, {1, 1}} {
+		if see(step.seen, 0); m.Topic("t").ID[0] != step.believed || len(m.Topic("t").Partitions) != 1 {
+			t.Errorf("after answer %d: %+v", i, m.Topic("t"))
+		}
 	}
 }

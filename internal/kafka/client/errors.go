@@ -1,13 +1,15 @@
 package client
 
 import (
-	"crypto/tls"
 	"errors"
+	"fmt"
 	"slices"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
 // ErrNoAnswer says that a broker's answer lacks something that was asked for.
@@ -18,7 +20,18 @@ func Code(code int16) error {
 	if code == 0 {
 		return nil
 	}
-	return codedError{kerr.ErrorForCode(code), kafkago.Error(code)}
+	return withCode(kerr.ErrorForCode(code), code)
+}
+
+func withCode(cause error, code int16) error {
+	err := codedError{cause, kafkago.Error(code)}
+	if Is(err, kafkago.TopicAuthorizationFailed, kafkago.GroupAuthorizationFailed, kafkago.ClusterAuthorizationFailed,
+		kafkago.InvalidTopic, kafkago.InvalidGroupId, kafkago.InvalidSessionTimeout, kafkago.InconsistentGroupProtocol,
+		kafkago.FencedInstanceID, kafkago.UnsupportedVersion, kafkago.UnsupportedForMessageFormat,
+		kafkago.UnsupportedCompressionType) {
+		return retry.Final(err)
+	}
+	return err
 }
 
 type codedError struct {
@@ -26,7 +39,10 @@ type codedError struct {
 	code  kafkago.Error
 }
 
-func (e codedError) Error() string   { return e.cause.Error() }
+func (e codedError) Error() string {
+	return fmt.Sprintf("[%d] %s (%v)", e.code, e.code.Title(), e.cause)
+}
+
 func (e codedError) Unwrap() []error { return []error{e.code, e.cause} }
 
 // Is reports whether err holds one of the codes.
@@ -38,32 +54,13 @@ func Is(err error, codes ...kafkago.Error) bool {
 // Translate prepares an error that came straight from franz-go for [Is] and [Lasting].
 func (c *Client) Translate(err error) error {
 	if coded, ok := errors.AsType[*kerr.Error](err); ok {
-		err = codedError{err, kafkago.Error(coded.Code)}
+		err = withCode(err, coded.Code)
 	}
-	if !c.proof.Load() && refusesUs(err) {
-		return lastingError{err}
+	if errors.Is(err, kgo.ErrClientClosed) {
+		return retry.Final(err)
 	}
-	return err
+	return c.login.Failed(err, Is(err, kafkago.SASLAuthenticationFailed, kafkago.UnsupportedSASLMechanism, kafkago.IllegalSASLState))
 }
 
-func refusesUs(err error) bool {
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	return untrusted || notTLS ||
-		Is(err, kafkago.SASLAuthenticationFailed, kafkago.UnsupportedSASLMechanism, kafkago.IllegalSASLState)
-}
-
-type lastingError struct{ error }
-
-func (e lastingError) Unwrap() error { return e.error }
-
-// Lasting reports whether err will not pass until someone changes a setting. Credentials and certificates count only
-// if they have never worked.
-func Lasting(err error) bool {
-	_, ok := errors.AsType[lastingError](err)
-	return ok || errors.Is(err, kgo.ErrClientClosed) || Is(err,
-		kafkago.TopicAuthorizationFailed, kafkago.GroupAuthorizationFailed, kafkago.ClusterAuthorizationFailed,
-		kafkago.InvalidTopic, kafkago.InvalidGroupId, kafkago.InvalidSessionTimeout, kafkago.InconsistentGroupProtocol,
-		kafkago.FencedInstanceID, kafkago.UnsupportedVersion, kafkago.UnsupportedForMessageFormat,
-		kafkago.UnsupportedCompressionType)
-}
+// Lasting reports whether err will not pass until someone changes a setting.
+func Lasting(err error) bool { return retry.IsFinal(err) }

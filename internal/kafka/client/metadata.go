@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,7 +23,18 @@ type Topic struct {
 	Partitions []Partition
 	// Err is why the last look-up failed for this topic. The other fields are then those of the look-up before.
 	Err error
+
+	misses int // answers in a row that said that it does not exist
+	// earlier is the topic that this one replaced. It is believed again only after several answers in a row.
+	earlier   TopicID
+	sightings int
 }
+
+// enoughAnswers outvotes one broker that is cut off.
+const enoughAnswers = 3
+
+// Gone reports whether several answers in a row have said that the topic does not exist.
+func (t Topic) Gone() bool { return t.misses >= enoughAnswers }
 
 // Partition is where a partition is served.
 type Partition struct {
@@ -31,20 +43,19 @@ type Partition struct {
 	Preferred int32 // its first replica
 }
 
-// Metadata remembers where partitions are. It never goes back to an earlier leader or an earlier topic of the same
-// name, because a broker that is cut off from its cluster goes on answering from what it last knew.
+// Metadata remembers where partitions are. One answer cannot take it back to an earlier leader or an earlier topic of the
+// same name, because a broker that is cut off from its cluster goes on answering from what it last knew.
 type Metadata struct {
 	client *Client
 
-	mu      sync.Mutex
-	topics  map[string]Topic
-	racks   map[int32]string // outlasts a broker that is down, which answers leave out
-	retired map[TopicID]bool
+	mu     sync.Mutex
+	topics map[string]Topic
+	racks  map[int32]string // outlasts a broker that is down, which answers leave out
 }
 
 // NewMetadata returns an empty Metadata. It never asks for a topic to be created.
 func NewMetadata(client *Client) *Metadata {
-	return &Metadata{client: client, topics: map[string]Topic{}, racks: map[int32]string{}, retired: map[TopicID]bool{}}
+	return &Metadata{client: client, topics: map[string]Topic{}, racks: map[int32]string{}}
 }
 
 // Topic returns the zero Topic for one that has not been looked up.
@@ -60,6 +71,18 @@ func (m *Metadata) Rack(broker int32) (rack string, known bool) {
 	defer m.mu.Unlock()
 	rack, known = m.racks[broker]
 	return rack, known
+}
+
+// SpellRack returns zone as the brokers of that rack spell it, since they compare it exactly.
+func (m *Metadata) SpellRack(zone string) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, rack := range m.racks {
+		if strings.EqualFold(strings.TrimSpace(rack), zone) {
+			return rack
+		}
+	}
+	return zone
 }
 
 // Refresh looks the topics up. Successive calls ask different brokers. A fault of one topic goes in its Err.
@@ -78,7 +101,7 @@ func (m *Metadata) Refresh(ctx context.Context, topics ...string) error {
 		m.racks[b.NodeID] = *cmp.Or(b.Rack, new(string))
 	}
 	for i := range resp.Topics {
-		if answer := &resp.Topics[i]; answer.Topic != nil && !m.retired[answer.TopicID] {
+		if answer := &resp.Topics[i]; answer.Topic != nil {
 			m.merge(*answer.Topic, answer)
 		}
 	}
@@ -90,11 +113,12 @@ func (m *Metadata) merge(name string, answer *kmsg.MetadataResponseTopic) {
 	if err := Code(answer.ErrorCode); err != nil {
 		if old.Err = fmt.Errorf("topic %q: %w", name, err); Is(err, kafkago.UnknownTopicOrPartition) {
 			old.Err = fmt.Errorf("topic %q does not exist: %w", name, err)
+			old.misses++
 		}
 		m.topics[name] = old
 		return
 	}
-	topic := Topic{ID: answer.TopicID, Partitions: make([]Partition, len(answer.Partitions))}
+	topic := Topic{ID: cmp.Or(answer.TopicID, old.ID), earlier: old.earlier, Partitions: make([]Partition, len(answer.Partitions))}
 	for _, p := range answer.Partitions {
 		if p.Partition >= 0 && int(p.Partition) < len(topic.Partitions) && len(p.Replicas) > 0 {
 			topic.Partitions[p.Partition] = Partition{p.Leader, p.LeaderEpoch, p.Replicas[0]}
@@ -102,8 +126,11 @@ func (m *Metadata) merge(name string, answer *kmsg.MetadataResponseTopic) {
 	}
 	switch {
 	case old.ID == TopicID{}: // nothing shows that it is the same topic
+	case old.earlier == topic.ID && old.sightings+1 < enoughAnswers:
+		topic = old
+		topic.sightings++
 	case old.ID != topic.ID:
-		m.retired[old.ID] = true
+		topic.earlier = old.ID
 	default:
 		for i, p := range old.Partitions {
 			if i == len(topic.Partitions) {
@@ -117,10 +144,7 @@ func (m *Metadata) merge(name string, answer *kmsg.MetadataResponseTopic) {
 }
 
 // A topic that was just created takes a moment to reach every broker.
-const (
-	missingTopicGrace   = 3 * time.Second
-	missingTopicAnswers = 3
-)
+const missingTopicGrace = 3 * time.Second
 
 // Require is Refresh, but fails if any of the topics does. A topic that stays missing is a [Lasting] error.
 func (m *Metadata) Require(ctx context.Context, topics ...string) error {
@@ -138,8 +162,8 @@ func (m *Metadata) Require(ctx context.Context, topics ...string) error {
 			return err
 		}
 		missingSince = cmp.Or(missingSince, time.Now())
-		if answers >= missingTopicAnswers && time.Since(missingSince) > missingTopicGrace {
-			return lastingError{err}
+		if answers >= enoughAnswers && time.Since(missingSince) > missingTopicGrace {
+			return retry.Final(err)
 		}
 		if !pause.Wait(ctx) {
 			return err

@@ -1,34 +1,32 @@
-package kafka
+package sink
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/records"
-	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
 )
 
 // producerIDs hands out the ids that one broker has issued. Kafka keeps epochs and sequence numbers per partition, so
 // one id serves any number of partitions, but only one writer of each.
 type producerIDs struct {
-	client  *wire.Client
-	address string
+	broker kmsg.Requestor
 
 	turn   chan struct{} // a lock on the rest that can be waited for with a context
 	latest records.Stamp
 	takers map[topicPartition]bool // of latest; nil until there is one
 }
 
-func newProducerIDs(client *wire.Client, address string) *producerIDs {
-	return &producerIDs{client: client, address: address, turn: make(chan struct{}, 1)}
+func newProducerIDs(broker kmsg.Requestor) *producerIDs {
+	return &producerIDs{broker: broker, turn: make(chan struct{}, 1)}
 }
 
 // take returns the first stamp of an id that nobody has had for the partition.
 func (p *producerIDs) take(ctx context.Context, tp topicPartition) (records.Stamp, error) {
-	ctx, cancel := context.WithTimeout(ctx, wire.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, client.Timeout)
 	defer cancel()
 	select {
 	case p.turn <- struct{}{}:
@@ -37,10 +35,12 @@ func (p *producerIDs) take(ctx context.Context, tp topicPartition) (records.Stam
 		return records.Stamp{}, fmt.Errorf("waiting for a producer id: %w", ctx.Err())
 	}
 	if p.takers == nil || p.takers[tp] {
-		req, resp := kmsg.NewInitProducerIDRequest(), kmsg.NewInitProducerIDResponse()
-		req.Version = 1
-		if err := p.client.Do(ctx, p.address, &req, &resp, 0, nil); err != nil || resp.ErrorCode != 0 {
-			return records.Stamp{}, fmt.Errorf("getting a producer id: %w", cmp.Or(err, wire.Code(resp.ErrorCode)))
+		resp, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, p.broker)
+		if err == nil {
+			err = client.Code(resp.ErrorCode)
+		}
+		if err != nil {
+			return records.Stamp{}, fmt.Errorf("getting a producer id: %w", err)
 		}
 		p.latest, p.takers = records.Stamp{Producer: resp.ProducerID, Epoch: resp.ProducerEpoch}, map[topicPartition]bool{}
 	}
