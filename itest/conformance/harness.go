@@ -42,6 +42,9 @@ type Harness struct {
 	// LosesLastAcks declares that the broker may forget progress that was saved just before a clean handover, as
 	// RabbitMQ's quorum queues do. That must be rare: a case that fails for repeats alone gets one more try.
 	LosesLastAcks bool
+	// SourceOnly declares that the sink merely stands in for another program's sender, which may store copies. The
+	// cases that test a sink are left out.
+	SourceOnly bool
 	// DeclaresTopics declares that a source creates its topic, so that a missing one is no fault.
 	DeclaresTopics bool
 

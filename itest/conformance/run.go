@@ -39,13 +39,16 @@ func casesFor(h Harness) []testCase {
 		{"FormerOwnerFinishesLate", 1, formerOwnerFinishesLate},
 		{"CrashNeverSkips", 2, crashNeverSkips},
 		{"Outage", 2, outage},
-
-		{"SendsKeepOrderThroughFaults", 1, sendsKeepOrderThroughFaults},
-		{"NothingFollowsAFailedSend", 1, nothingFollowsAFailedSend},
-		{"CallsHonourTheirContext", 1, callsHonourTheirContext},
-		{"SinkReportsMissingTopic", 1, sinkReportsMissingTopic},
 	}
-	if h.Spoil != nil {
+	if !h.SourceOnly {
+		cases = append(cases, []testCase{
+			{"SendsKeepOrderThroughFaults", 1, sendsKeepOrderThroughFaults},
+			{"NothingFollowsAFailedSend", 1, nothingFollowsAFailedSend},
+			{"CallsHonourTheirContext", 1, callsHonourTheirContext},
+			{"SinkReportsMissingTopic", 1, sinkReportsMissingTopic},
+		}...)
+	}
+	if !h.SourceOnly && h.Spoil != nil {
 		cases = append(cases, testCase{"NothingFollowsARefusedRequest", 1, nothingFollowsARefusedRequest})
 	}
 	if !h.DeclaresTopics {

@@ -115,7 +115,7 @@ func (t *trial) keepSending(keys [][]byte, backlog uint64) (stop func()) {
 // afterFaults lists what a consumer may see after both it and the sender have lost their connections. A copy that a
 // retry stored is out of place, and a new lease cannot know it for one.
 func (t *trial) afterFaults() []ordercheck.Kind {
-	if t.producer().traits.NeedsID {
+	if t.producer().traits.NeedsID || t.SourceOnly {
 		return []ordercheck.Kind{ordercheck.Repeated, ordercheck.Stale}
 	}
 	return []ordercheck.Kind{ordercheck.Repeated}
