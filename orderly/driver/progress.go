@@ -13,6 +13,9 @@ type Progress struct {
 	// SetAside lists the keys that lag behind, in rising order of From. It is empty unless the lease has a [Log]. A
 	// source must store all of it, or else store nothing but Oldest.
 	SetAside []SetAside
+	// Routing is for the owners of the topic's other queues to read; see [Peers]. It is opaque, and at most
+	// [MaxRouting] bytes. A source with a [Log] stores it whatever else it drops.
+	Routing []byte
 }
 
 // Span is the offsets from From up to, but not including, To.

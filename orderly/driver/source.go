@@ -69,6 +69,7 @@ type Lease struct {
 type Extras struct {
 	Log    Log
 	Window Window
+	Peers  Peers
 	// Unread returns about how many messages wait beyond those that Fetch has returned. It must not block, and should
 	// stay current while Fetch is not called.
 	Unread func() int64
