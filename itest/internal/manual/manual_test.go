@@ -6,7 +6,6 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
 )
 
@@ -30,36 +29,14 @@ func files(t *testing.T, extension string) map[string][]byte {
 	return found
 }
 
-// squeeze drops indentation, alignment and blank lines.
-func squeeze(code string) string {
-	var out strings.Builder
-	for line := range strings.Lines(code) {
-		if words := strings.Fields(line); len(words) > 0 {
-			out.WriteString(strings.Join(words, " ") + "\n")
-		}
-	}
-	return out.String()
-}
-
-// quotes reports whether the block stands in the source. A line "// ..." in the block stands for any lines.
-func quotes(block, source string) bool {
-	for part := range strings.SplitSeq(block, "// ...\n") {
-		var found bool
-		if _, source, found = strings.Cut(source, part); !found {
-			return false
-		}
-	}
-	return true
-}
-
 func TestCodeInTheDocsIsCompiled(t *testing.T) {
 	var sources []string
 	for _, source := range files(t, ".go") {
-		sources = append(sources, squeeze(string(source)))
+		sources = append(sources, string(source))
 	}
 	for name, page := range files(t, ".md") {
 		for _, block := range GoBlocks(page) {
-			if !slices.ContainsFunc(sources, func(source string) bool { return quotes(squeeze(block), source) }) {
+			if !slices.ContainsFunc(sources, func(source string) bool { return Quotes(block, source) }) {
 				t.Errorf("%s has code that is in no Go file:\n%s", name, block)
 			}
 		}
