@@ -130,17 +130,13 @@ func (s *fakeSource) lease(queue int) driver.Lease {
 		}
 	}
 	if s.keepsDone {
-		lease.Log = fakeLog{}
+		lease.Fits = func(driver.Progress) bool { return true }
 	}
 	if s.tune != nil {
 		s.tune(&lease)
 	}
 	return lease
 }
-
-type fakeLog struct{ driver.Log }
-
-func (fakeLog) Fits(driver.Progress) bool { return true }
 
 type fakeWindow struct {
 	size    int

@@ -108,7 +108,7 @@ func playLatest(t *testing.T, seed uint64) {
 	source.tune = func(l *driver.Lease) {
 		save := l.Save
 		if seed%3 == 1 {
-			l.Log, l.Window = nil, fakeWindow{size: 1000, maxHold: maxHold}
+			l.Fits, l.Window = nil, fakeWindow{size: 1000, maxHold: maxHold}
 		}
 		l.Save = func(ctx context.Context, p driver.Progress) error {
 			store.checkCrash(p)

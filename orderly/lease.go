@@ -166,7 +166,7 @@ func (l *lease) plan() bool {
 	for _, f := range l.feeds {
 		limit := int64(math.MinInt64)
 		if l.Window == nil && !isClosed(l.Lost) {
-			if p := f.ledger.progress(); len(p.Done) > 0 && (l.Log == nil || !l.Log.Fits(p)) {
+			if p := f.ledger.progress(); len(p.Done) > 0 && (l.Fits == nil || !l.Fits(p)) {
 				limit = p.Done[len(p.Done)-1].From
 			}
 		}

@@ -10,7 +10,7 @@ type Progress struct {
 	Next int64
 	// Done lists spans beyond Next, in rising order.
 	Done []Span
-	// SetAside lists the keys that lag behind, in rising order of From. It is empty unless the lease has a [Log]. A
+	// SetAside lists the keys that lag behind, in rising order of From. It is empty unless the lease has Fits. A
 	// source must store all of it, or else store nothing but Oldest.
 	SetAside []SetAside
 	// Routing is for the owners of the topic's other queues to read; see [Peers]. It is opaque, and at most

@@ -64,14 +64,23 @@ type Lease struct {
 	Extras
 }
 
-// Extras is what only some brokers can do, or need. Every field is optional. With neither Log nor Window, Save is
+// Extras is what only some brokers can do, or need. Every field is optional. With neither Fits nor Window, Save is
 // taken to store only Progress.Next.
 type Extras struct {
-	Log    Log
+	// Fits says that Save stores all of a Progress, up to some size, and reports whether this one is within it. While
+	// it is not, a drain handles the buffered messages in the gaps, and no more keys are set aside. It must be quick
+	// and must not block.
+	Fits func(Progress) bool
+	// Reread is a second cursor, which lets a key be set aside. It returns the next stretch of the queue that starts at
+	// from, with Next beyond from; the stretch may reach past to. It is asked only for what has been fetched or saved,
+	// so to is never past the queue's end. If retention has removed from, it logs an error and starts at the oldest
+	// message. Calls never overlap, go on during a drain, and mostly start at the last call's Next. After an error it is
+	// called again, with back-off. A lease that has Fits needs it too.
+	Reread func(ctx context.Context, from, to int64, spare []Message) (Fetched, error)
 	Window Window
 	Peers  Peers
-	// Unread returns about how many messages wait beyond those that Fetch has returned. It must not block, and should
-	// stay current while Fetch is not called.
+	// Unread returns about how many messages wait beyond those that Fetch has returned. It must not block, must be
+	// known once Fetch has returned, and should stay current while Fetch is not called.
 	Unread func() int64
 	// Observe is told of each call of the handler: how many of this queue's messages it had, and their part of its
 	// time. It is called from many goroutines at once.
@@ -79,18 +88,6 @@ type Extras struct {
 	// HiddenKeys says that a message with no key may have one that we cannot see. It then waits for all earlier
 	// messages of the queue, and holds up all later ones, unless the user has said that it needs no order.
 	HiddenKeys bool
-}
-
-// Log is a queue that stores all of a [Progress] and can be read again, as a Kafka partition.
-type Log interface {
-	// Fits reports whether Save would store all of the progress. While it would not, a drain handles the buffered
-	// messages in the gaps, and no more keys are set aside. It must be quick and must not block.
-	Fits(Progress) bool
-	// Reread is a second cursor. It returns the next stretch of the queue that starts at from, with Next beyond from;
-	// the stretch may reach past to. It is asked only for what has been fetched or saved, so to is never past the
-	// queue's end. If retention has removed from, it logs an error and starts at the oldest message. Calls never
-	// overlap, and from is mostly the last call's Next. After an error it is called again, with back-off.
-	Reread(ctx context.Context, from, to int64, spare []Message) (Fetched, error)
 }
 
 // Window is a queue whose broker bounds what is unsettled and takes acks in any order, as on RabbitMQ. Consume takes all

@@ -41,9 +41,9 @@ func newLease(c *client, grant *grant) (*lease, driver.Lease) {
 	contract.Observe = func(messages int, _ time.Duration) { c.attempts.Add(int64(messages)) }
 	switch c.cfg.Like {
 	case Kafka:
-		contract.Log = l
+		contract.Fits, contract.Reread = l.Fits, l.Reread
 	case RocketMQ:
-		contract.HiddenKeys = true
+		contract.HiddenKeys, contract.Reread = true, l.Reread
 	case RabbitMQ:
 		contract.Window = l
 	}
@@ -86,7 +86,7 @@ func (l *lease) deliverable() int64 {
 	return min(l.unread(), int64(l.cfg.Prefetch)-unacked)
 }
 
-// Reread implements [driver.Log].
+// Reread is one of [driver.Extras].
 func (l *lease) Reread(ctx context.Context, from, to int64, spare []orderly.Message) (driver.Fetched, error) {
 	ctx, cancel := context.WithTimeout(ctx, l.cfg.Session)
 	defer cancel()
@@ -101,7 +101,7 @@ func (l *lease) Reread(ctx context.Context, from, to int64, spare []orderly.Mess
 	return driver.Fetched{Messages: append(spare, stored[from:next]...), Next: next}, nil
 }
 
-// Fits implements [driver.Log].
+// Fits is one of [driver.Extras].
 func (*lease) Fits(p driver.Progress) bool { return len(p.Done)+len(p.SetAside) <= savedEntries }
 
 // Size implements [driver.Window].
