@@ -5,24 +5,27 @@ import (
 	"slices"
 )
 
-// Classic returns Kafka's staggered assignment, as its reassignment tool and ZooKeeper-mode controller compute it.
+// Classic returns Kafka's staggered assignment, as the reassignment tool and ZooKeeper mode of Kafka 3.8 compute it.
 // Leaders go round the brokers, and each round shifts the followers one step further. Element i of the result is
 // partition spec.FirstPartition+i.
 //
 // As in Kafka, the order of brokers matters only when they have no racks.
 func Classic(brokers []Broker, spec Spec) (Layout, error) {
-	c, err := newCluster(brokers)
+	c, err := newOpenCluster(brokers)
 	if err != nil {
 		return nil, err
 	}
-	if err := spec.validate(len(brokers)); err != nil {
+	if err := spec.validate(c); err != nil {
 		return nil, err
 	}
 	ring, stride := c.alternateRacks(), c.racks
 	if brokers[0].Rack == "" {
 		stride = 1
-		for i, b := range brokers {
-			ring[i] = c.index[b.ID]
+		ring = ring[:0]
+		for _, b := range brokers {
+			if !b.Cordoned {
+				ring = append(ring, c.index[b.ID])
+			}
 		}
 	}
 

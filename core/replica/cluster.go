@@ -2,13 +2,15 @@ package replica
 
 import (
 	"cmp"
-	"math/bits"
+	"errors"
+	"fmt"
 	"slices"
 	"unicode/utf16"
+
+	"github.com/evenkeel/evenkeel/core/replica/internal/level"
 )
 
-// nowhere stands for a broker index where there is no broker.
-const nowhere = -1
+const nowhere = level.Nowhere
 
 // cluster numbers brokers from 0, by rack and then by id, so that each rack is one run of indices.
 type cluster struct {
@@ -18,6 +20,32 @@ type cluster struct {
 	racks     int
 	rack      []int32 // by broker
 	rackStart []int32 // by rack, and one more for the end of the last
+
+	cordoned map[int]bool // ids that newOpenCluster left out
+}
+
+// newOpenCluster leaves out the cordoned brokers.
+func newOpenCluster(brokers []Broker) (*cluster, error) {
+	if err := validateBrokers(brokers); err != nil {
+		return nil, err
+	}
+	var open []Broker
+	cordoned := map[int]bool{}
+	for _, b := range brokers {
+		if b.Cordoned {
+			cordoned[b.ID] = true
+		} else {
+			open = append(open, b)
+		}
+	}
+	if len(open) == 0 {
+		return nil, errors.New("replica: every broker is cordoned")
+	}
+	c, err := newCluster(open)
+	if err == nil {
+		c.cordoned = cordoned
+	}
+	return c, err
 }
 
 func newCluster(brokers []Broker) (*cluster, error) {
@@ -53,23 +81,23 @@ func (c *cluster) indexOf(id int) int32 {
 	return nowhere
 }
 
-// brokerSet is a bit set of broker indices.
-type brokerSet []uint64
+// namesCordoned reports whether a partition has a replica on a cordoned broker.
+func (c *cluster) namesCordoned(ids []int) bool {
+	return len(c.cordoned) > 0 && slices.ContainsFunc(ids, func(id int) bool { return c.cordoned[id] })
+}
 
-func newBrokerSet(brokers int) brokerSet { return make(brokerSet, (brokers+63)/64) }
+// namesUnlisted reports whether a partition has a replica on a broker that has left.
+func (c *cluster) namesUnlisted(ids []int) bool {
+	return slices.ContainsFunc(ids, func(id int) bool { return c.indexOf(id) == nowhere && !c.cordoned[id] })
+}
 
-func (s brokerSet) has(b int32) bool { return s[b>>6]>>(b&63)&1 != 0 }
-func (s brokerSet) add(b int32)      { s[b>>6] |= 1 << (b & 63) }
-func (s brokerSet) remove(b int32)   { s[b>>6] &^= 1 << (b & 63) }
+// mayChange is false for a partition that only a copy off a cordoned broker would let change.
+func (c *cluster) mayChange(ids []int) bool { return !c.namesCordoned(ids) || c.namesUnlisted(ids) }
 
-// nextShared returns the lowest broker, from the given one on, that is in both sets.
-func (s brokerSet) nextShared(other brokerSet, from int32) int32 {
-	mask := ^uint64(0) << (from & 63)
-	for w := int(from >> 6); w < len(s); w++ {
-		if shared := s[w] & other[w] & mask; shared != 0 {
-			return int32(w<<6 + bits.TrailingZeros64(shared))
-		}
-		mask = ^uint64(0)
+// size describes the number of brokers, for errors.
+func (c *cluster) size() string {
+	if len(c.cordoned) > 0 {
+		return fmt.Sprintf("%d brokers that are not cordoned", len(c.brokers))
 	}
-	return nowhere
+	return fmt.Sprintf("%d brokers", len(c.brokers))
 }

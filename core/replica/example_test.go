@@ -31,7 +31,7 @@ func ExamplePlace() {
 		log.Fatal(err)
 	}
 	fmt.Println(layout)
-	// Output: [[2 3] [3 2]]
+	// Output: [[3 0] [2 1]]
 }
 
 func ExampleRebalance() {

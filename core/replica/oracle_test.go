@@ -2,6 +2,7 @@ package replica_test
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -75,9 +76,13 @@ func checkValid(t *testing.T, brokers []replica.Broker, from, to replica.Layout)
 func counts(n int, layouts ...replica.Layout) (replicas, leaders []int) {
 	replicas, leaders = make([]int, n), make([]int, n)
 	for _, ids := range slices.Concat(layouts...) {
-		leaders[ids[0]]++
-		for _, id := range ids {
-			replicas[id]++
+		for i, id := range ids {
+			if id >= n {
+				continue
+			}
+			if replicas[id]++; i == 0 {
+				leaders[id]++
+			}
 		}
 	}
 	return replicas, leaders
@@ -92,78 +97,156 @@ func squares(loads []int) (sum int) {
 	return sum
 }
 
-// score is replica unevenness, leader unevenness and copies; the first difference decides.
-type score [3]int
+// score is the unevenness of replicas by topic and in total, the same for leaders, the copies, and the leaders changed.
+// The first difference decides.
+type score [6]int
 
-func scoreOf(n int, from, to replica.Layout, existing ...replica.Layout) score {
-	replicas, leaders := counts(n, append(existing, to)...)
-	return score{squares(replicas), squares(leaders), replica.Copies(from, to)}
+const topicReplicas, totalReplicas, topicLeaders, totalLeaders, copies, newLeaders = 0, 1, 2, 3, 4, 5
+
+// listed drops the replicas on ids from n up, which stand for brokers that have left or are cordoned.
+func listed(n int, ids []int) []int {
+	return slices.DeleteFunc(slices.Clone(ids), func(id int) bool { return id >= n })
 }
 
-// exhaustive returns the best score of all valid layouts on up to 8 brokers. It tries every replica set and leader for
-// each partition, and merges only the prefixes that have the same counts.
-func exhaustive(brokers []replica.Broker, from replica.Layout, existing ...replica.Layout) score {
-	type tally struct{ replicas, leaders uint64 } // a byte for each broker
-	fewest := map[tally]int{{}: 0}
-	for _, was := range from {
-		next := map[tally]int{}
-		for mask := range 1 << len(brokers) {
-			var ids []int
-			var held uint64
-			for id := range brokers {
-				if mask>>id&1 == 1 {
-					ids, held = append(ids, id), held+1<<(8*id)
-				}
-			}
-			if len(ids) != len(was) || !spread(brokers, ids) {
-				continue
-			}
-			cost := replica.Copies(replica.Layout{was}, replica.Layout{ids})
-			for before, copies := range fewest {
-				for _, leader := range ids {
-					after := tally{before.replicas + held, before.leaders + 1<<(8*leader)}
-					if known, ok := next[after]; !ok || copies+cost < known {
-						next[after] = copies + cost
-					}
-				}
+func scoreOf(n int, from []replica.Topic, to []replica.Layout) (s score) {
+	for t, layout := range to {
+		replicas, leaders := counts(n, layout)
+		s[topicReplicas] += squares(replicas)
+		s[topicLeaders] += squares(leaders)
+		s[copies] += replica.Copies(from[t].Layout, layout)
+		for p, ids := range layout {
+			if ids[0] != from[t].Layout[p][0] {
+				s[newLeaders]++
 			}
 		}
-		fewest = next
 	}
-	baseReplicas, baseLeaders := counts(len(brokers), existing...)
-	best := score{1 << 30}
-	for end, copies := range fewest {
-		s := score{2: copies}
-		for id := range brokers {
-			r, l := baseReplicas[id]+int(byte(end.replicas>>(8*id))), baseLeaders[id]+int(byte(end.leaders>>(8*id)))
-			s[0], s[1] = s[0]+r*r, s[1]+l*l
+	replicas, leaders := counts(n, to...)
+	s[totalReplicas], s[totalLeaders] = squares(replicas), squares(leaders)
+	return s
+}
+
+// A choice lists what a partition may become.
+type choice func(topic, partition int, was []int) [][]int
+
+// everyRow lists each set of the given size out of n brokers, once with each member first.
+func everyRow(n, size int, valid func(ids []int) bool) (rows [][]int) {
+	for mask := range 1 << n {
+		var ids []int
+		for id := range n {
+			if mask>>id&1 == 1 {
+				ids = append(ids, id)
+			}
 		}
-		if slices.Compare(s[:], best[:]) < 0 {
-			best = s
+		for i := range ids {
+			if row := slices.Concat(ids[i:], ids[:i]); len(row) == size && valid(row) {
+				rows = append(rows, row)
+			}
 		}
+	}
+	return rows
+}
+
+func anySpread(brokers []replica.Broker) choice {
+	return func(_, _ int, was []int) [][]int {
+		return everyRow(len(brokers), len(was), func(ids []int) bool { return spread(brokers, ids) })
+	}
+}
+
+// reordered allows only the replicas that the layouts have.
+func reordered(layouts []replica.Layout) choice {
+	return func(t, p int, _ []int) (rows [][]int) {
+		ids := layouts[t][p]
+		for i := range ids {
+			rows = append(rows, slices.Concat(ids[i:], ids[:i]))
+		}
+		return rows
+	}
+}
+
+// exhaustive returns the best score on up to 8 brokers. It tries every choice for each partition, and merges only the
+// prefixes that have the same counts.
+func exhaustive(n int, from []replica.Topic, choices choice) score {
+	type tally struct{ replicas, leaders uint64 } // a byte for each broker
+	type state struct{ topic, total tally }
+	skew := func(counts uint64) (sum int) {
+		for ; counts > 0; counts >>= 8 {
+			sum += int(byte(counts)) * int(byte(counts))
+		}
+		return sum
+	}
+	keep := func(best map[state]score, at state, s score) {
+		if known, ok := best[at]; !ok || slices.Compare(s[:], known[:]) < 0 {
+			best[at] = s
+		}
+	}
+	best := map[state]score{{}: {}}
+	for t, topic := range from {
+		for p, was := range topic.Layout {
+			rows := [][]int{was}
+			if !topic.Fixed {
+				rows = choices(t, p, was)
+			}
+			next := map[state]score{}
+			for _, ids := range rows {
+				var add tally
+				for _, id := range listed(n, ids) {
+					add.replicas += 1 << (8 * id)
+				}
+				if ids[0] < n {
+					add.leaders = 1 << (8 * ids[0])
+				}
+				cost := replica.Copies(replica.Layout{was}, replica.Layout{ids})
+				for at, s := range best {
+					at.topic = tally{at.topic.replicas + add.replicas, at.topic.leaders + add.leaders}
+					if s[copies] += cost; ids[0] != was[0] {
+						s[newLeaders]++
+					}
+					keep(next, at, s)
+				}
+			}
+			best = next
+		}
+		next, least := map[state]score{}, 1<<30
+		for at, s := range best {
+			s[topicReplicas] += skew(at.topic.replicas)
+			s[topicLeaders] += skew(at.topic.leaders)
+			least = min(least, s[topicReplicas])
+			keep(next, state{total: tally{at.total.replicas + at.topic.replicas, at.total.leaders + at.topic.leaders}}, s)
+		}
+		maps.DeleteFunc(next, func(_ state, s score) bool { return s[topicReplicas] > least }) // no later topic makes up for it
+		best = next
+	}
+	final := map[state]score{}
+	for at, s := range best {
+		s[totalReplicas], s[totalLeaders] = skew(at.total.replicas), skew(at.total.leaders)
+		keep(final, state{}, s)
+	}
+	return final[state{}]
+}
+
+// failoverSkew sums the squares of how many partitions each broker would take over from each other one.
+func failoverSkew(layout replica.Layout) (sum int) {
+	pairs := map[[2]int]int{}
+	for _, ids := range layout {
+		if len(ids) > 1 {
+			pairs[[2]int(ids)]++
+		}
+	}
+	return squares(slices.Collect(maps.Values(pairs)))
+}
+
+// bestFailoverSkew tries every order of followers.
+func bestFailoverSkew(layout replica.Layout, from int) int {
+	if from == len(layout) {
+		return failoverSkew(layout)
+	}
+	best, ids := bestFailoverSkew(layout, from+1), layout[from]
+	for i := 2; i < len(ids); i++ {
+		ids[1], ids[i] = ids[i], ids[1]
+		best = min(best, bestFailoverSkew(layout, from+1))
+		ids[1], ids[i] = ids[i], ids[1]
 	}
 	return best
-}
-
-// bestLeaders tries every choice of leaders in to. It returns the least unevenness that they add up to with the given
-// counts, and for that the fewest leaders that differ from those in from.
-func bestLeaders(leaders []int, from, to replica.Layout) (unevenness, changes int) {
-	if len(to) == 0 {
-		return squares(leaders), 0
-	}
-	unevenness = 1 << 30
-	for _, id := range to[0] {
-		leaders[id]++
-		u, c := bestLeaders(leaders, from[1:], to[1:])
-		leaders[id]--
-		if id != from[0][0] {
-			c++
-		}
-		if u < unevenness || u == unevenness && c < changes {
-			unevenness, changes = u, c
-		}
-	}
-	return unevenness, changes
 }
 
 // improvable looks for a chain of single moves that evens out the replicas, or keeps them as even with fewer copies.

@@ -32,34 +32,135 @@ func classic(t *testing.T, brokers []replica.Broker, partitions, replicas int) r
 	return layout
 }
 
-func checkOptimal(t *testing.T, brokers []replica.Broker, from replica.Layout) {
-	t.Helper()
-	to := rebalance(t, brokers, from)
-	if got, want := scoreOf(len(brokers), from, to), exhaustive(brokers, from); got != want {
-		t.Errorf("brokers %v: %v became %v, which scores %v; the best is %v", brokers, from, to, got, want)
+func topicsOf(layouts ...replica.Layout) []replica.Topic {
+	topics := make([]replica.Topic, len(layouts))
+	for i, layout := range layouts {
+		topics[i].Layout = layout
 	}
-	_, spare := bestLeaders(make([]int, len(brokers)), from, to)
-	for p := range to {
-		if to[p][0] != from[p][0] {
-			spare--
+	return topics
+}
+
+// staggered returns topics as Kafka would have created them.
+func staggered(t *testing.T, brokers []replica.Broker, topics, partitions, replicas int) []replica.Topic {
+	t.Helper()
+	random := rand.New(rand.NewPCG(1, 1))
+	list := make([]replica.Topic, topics)
+	for i := range list {
+		var err error
+		spec := replica.Spec{Partitions: partitions, Replicas: replicas, StartIndex: random.IntN(1000)}
+		if list[i].Layout, err = replica.Classic(brokers, spec); err != nil {
+			t.Fatal(err)
 		}
 	}
-	if spare != 0 {
-		t.Errorf("brokers %v: %v became %v, which changes more leaders than it must", brokers, from, to)
+	return list
+}
+
+func rebalanceTopics(t *testing.T, brokers []replica.Broker, from []replica.Topic) []replica.Layout {
+	t.Helper()
+	to, err := replica.RebalanceTopics(brokers, from)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i := range to {
+		checkValid(t, brokers, from[i].Layout, to[i])
+	}
+	return to
+}
+
+func checkOptimal(t *testing.T, brokers []replica.Broker, layouts ...replica.Layout) {
+	t.Helper()
+	from := topicsOf(layouts...)
+	to := rebalanceTopics(t, brokers, from)
+	if got, want := scoreOf(len(brokers), from, to), exhaustive(len(brokers), from, anySpread(brokers)); got != want {
+		t.Errorf("brokers %v: %v became %v, which scores %v; the best is %v", brokers, layouts, to, got, want)
+	}
+	if all := slices.Concat(to...); failoverSkew(all) != bestFailoverSkew(all, 0) {
+		t.Errorf("brokers %v: %v could fail over more evenly", brokers, to)
 	}
 }
 
-func TestRebalanceMatchesExhaustiveSearch(t *testing.T) {
-	for seed := range uint64(200 * *scale) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		n := 2 + random.IntN(4)
+// smallCase returns up to 5 brokers and 3 topics. Layouts may name brokers that have left.
+func smallCase(seed uint64) (*rand.Rand, []replica.Broker, []replica.Layout) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	n := 2 + random.IntN(4)
+	layouts := make([]replica.Layout, 1+random.IntN(3))
+	pool := n - 2 + random.IntN(4)
+	for i := range layouts {
 		high := 1 + random.IntN(min(n, 4))
 		low := high
-		if seed%2 == 1 {
+		if seed%4 == 1 {
 			low = 1
 		}
-		pool := max(high, n-2+random.IntN(5))
-		checkOptimal(t, randomBrokers(random, n, 4), randomLayout(random, 1+random.IntN(10-n), pool, low, high))
+		layouts[i] = randomLayout(random, 1+random.IntN((11-n)/len(layouts)), max(high, pool), low, high)
+	}
+	return random, randomBrokers(random, n, 4), layouts
+}
+
+func TestRebalanceMatchesExhaustiveSearch(t *testing.T) {
+	for seed := range uint64(300 * *scale) {
+		_, brokers, layouts := smallCase(seed)
+		checkOptimal(t, brokers, layouts...)
+	}
+}
+
+func TestDoublingAClusterEvensEveryTopic(t *testing.T) {
+	for _, racks := range []string{"------", "abcabc"} {
+		from, brokers := staggered(t, racked(racks), 20, 24, 3), racked(racks+racks)
+		to := rebalanceTopics(t, brokers, from)
+		for _, layout := range to {
+			if replicas, leaders := counts(12, layout); gap(replicas) != 0 || gap(leaders) != 0 {
+				t.Errorf("%s: a topic has replicas %v, leaders %v", racks, replicas, leaders)
+			}
+		}
+		// The new brokers need half of the replicas and half of the leaders.
+		if s := scoreOf(12, from, to); s[copies] != 720 || s[newLeaders] != 240 {
+			t.Errorf("%s: %d copies and %d new leaders, want 720 and 240", racks, s[copies], s[newLeaders])
+		}
+		checkFailover(t, brokers, to, 2)
+	}
+}
+
+// checkFailover compares what each broker in another rack would take over from a failed one.
+func checkFailover(t *testing.T, brokers []replica.Broker, layouts []replica.Layout, allowedGap int) {
+	t.Helper()
+	for _, failed := range brokers {
+		taken := make([]int, len(brokers))
+		for _, ids := range slices.Concat(layouts...) {
+			if ids[0] == failed.ID {
+				taken[ids[1]]++
+			}
+		}
+		var shares []int
+		for _, b := range brokers {
+			if b != failed && (b.Rack == "" || b.Rack != failed.Rack) {
+				shares = append(shares, taken[b.ID])
+			}
+		}
+		if gap(shares) > allowedGap {
+			t.Errorf("broker %d of %d fails over as %v", failed.ID, len(brokers), taken)
+		}
+	}
+}
+
+func TestManyTopicsEndWithinOne(t *testing.T) {
+	for seed := range uint64(20 * *scale) {
+		random := rand.New(rand.NewPCG(seed, 4))
+		n := 4 + random.IntN([]int{8, 80}[seed%2])
+		layouts := make([]replica.Layout, 1+random.IntN(30))
+		for i := range layouts {
+			replicas := 1 + random.IntN(4)
+			layouts[i] = randomLayout(random, 1+random.IntN(40), max(replicas, n/2+random.IntN(n)), replicas, replicas)
+		}
+		brokers := randomBrokers(random, n, 0)
+		to := rebalanceTopics(t, brokers, topicsOf(layouts...))
+		for _, layout := range append(to, slices.Concat(to...)) {
+			if replicas, leaders := counts(n, layout); gap(replicas) > 1 || gap(leaders) > 1 {
+				t.Errorf("seed %d: replicas %v, leaders %v", seed, replicas, leaders)
+			}
+		}
+		if again := rebalanceTopics(t, brokers, topicsOf(to...)); !reflect.DeepEqual(again, to) {
+			t.Errorf("seed %d: a balanced layout changed", seed)
+		}
 	}
 }
 
@@ -166,26 +267,47 @@ func TestRebalanceSpreadsMovesOverJoinedTopics(t *testing.T) {
 	}
 }
 
-func TestPlaceMatchesExhaustiveSearch(t *testing.T) {
+func TestPlaceAndGrowMatchExhaustiveSearch(t *testing.T) {
 	for seed := range uint64(300 * *scale) {
 		random := rand.New(rand.NewPCG(seed, 2))
 		n := 2 + random.IntN(4)
 		brokers := randomBrokers(random, n, 3)
-		existing := randomLayout(random, random.IntN(10), n, 1, n)
 		spec := replica.Spec{Partitions: 1 + random.IntN(4), Replicas: 1 + random.IntN(n)}
-		got, err := replica.Place(brokers, spec, existing)
+		other, own := randomLayout(random, random.IntN(10), n, 1, n), randomLayout(random, random.IntN(3), n, spec.Replicas, spec.Replicas)
+		got, err := replica.Place(brokers, spec, other)
+		if len(own) > 0 {
+			got, err = replica.Grow(brokers, own, spec.Partitions, other)
+		}
 		if err != nil {
 			t.Fatal(err)
 		}
 		checkValid(t, brokers, classic(t, brokers, spec.Partitions, spec.Replicas), got)
-		s := scoreOf(n, got, got, existing)
-		if want := exhaustive(brokers, got, existing); s[0] != want[0] {
-			t.Errorf("brokers %v with %v: %v scores %v; the best is %v", brokers, existing, got, s, want)
+		to := []replica.Layout{other, slices.Concat(own, got)}
+		from := []replica.Topic{{Layout: other, Fixed: true}, {Layout: to[1]}}
+		onlyNew := func(c choice) choice {
+			return func(t, p int, was []int) [][]int {
+				if p < len(own) {
+					return [][]int{was}
+				}
+				return c(t, p, was)
+			}
 		}
-		_, leaders := counts(n, existing)
-		if want, _ := bestLeaders(leaders, got, got); s[1] != want {
-			t.Errorf("brokers %v with %v: %v could have better leaders", brokers, existing, got)
+		s, best := scoreOf(n, from, to), exhaustive(n, from, onlyNew(anySpread(brokers)))
+		if !slices.Equal(s[:topicLeaders], best[:topicLeaders]) || len(own) == 0 && s[topicLeaders] != best[topicLeaders] {
+			t.Errorf("brokers %v: %v scores %v; the best is %v", brokers, to, s, best)
 		}
+		if best := exhaustive(n, from, onlyNew(reordered(to))); s != best {
+			t.Errorf("brokers %v: %v could have better leaders", brokers, to)
+		}
+	}
+}
+
+func TestANewBrokerDoesNotGetAllOfANewTopic(t *testing.T) {
+	existing := classic(t, racked("-----"), 300, 3)
+	got, err := replica.Place(racked("------"), replica.Spec{Partitions: 25, Replicas: 3}, existing)
+	if replicas, leaders := counts(6, got); err != nil || gap(replicas) != 1 || replicas[5] != 13 ||
+		!slices.Equal(leaders, []int{4, 4, 4, 4, 4, 5}) {
+		t.Errorf("got replicas %v, leaders %v, error %v", replicas, leaders, err)
 	}
 }
 
@@ -198,12 +320,26 @@ func TestPlaceKeepsManySmallTopicsEven(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
+			// One partition cannot fill all of the emptiest brokers if they share racks.
+			before, _ := counts(len(brokers), topics...)
+			emptiest := slices.DeleteFunc(everyID(brokers), func(id int) bool { return before[id] > slices.Min(before) })
+			allowed := 1
+			if len(topic) == 1 && brokers[0].Rack != "" && rackCount(brokers, emptiest) < min(3, len(emptiest)) {
+				allowed = 2
+			}
 			topics = append(topics, topic)
-			if replicas, leaders := counts(len(brokers), topics...); gap(replicas) > 1 || gap(leaders) > 2 {
+			if replicas, leaders := counts(len(brokers), topics...); gap(replicas) > allowed || gap(leaders) > 2 {
 				t.Fatalf("%s after %d topics: replicas %v, leaders %v", racks, i+1, replicas, leaders)
 			}
 		}
 	}
+}
+
+func everyID(brokers []replica.Broker) (ids []int) {
+	for _, b := range brokers {
+		ids = append(ids, b.ID)
+	}
+	return ids
 }
 
 func TestPlaceOnIdleBrokersIsClassic(t *testing.T) {

@@ -1,11 +1,12 @@
 // Package replica decides which Kafka brokers hold each partition.
 //
-// [Classic] repeats Kafka's own staggered assignment. [Place] lays out new partitions around the load that brokers
-// already carry. [Rebalance] evens out a layout while copying as few replicas as it can. [Inspect] reports on any layout.
+// [Place] and [Grow] lay out new partitions. [RebalanceTopics], [BalanceLeaders], [BalanceBytes], [Drain], [Replace] and
+// [SetReplicas] change existing ones, copying as little as they can. [Classic] repeats Kafka's staggered assignment, and
+// [Inspect] reports on any layout.
 //
-// Every layout returned has a partition's replicas on distinct brokers and on as many racks as possible. Results depend
-// on the arguments alone, which are never modified. Load means a count of replicas or leaders: the package knows nothing
-// of bytes or traffic, and does no I/O.
+// A partition's replicas are always on distinct brokers, and a new replica goes to a rack that the partition lacks if
+// there is one. Results depend on the arguments alone, which are never modified, and but for Classic not on the order of
+// brokers. The package does no I/O.
 package replica
 
 import (
@@ -25,6 +26,18 @@ type Broker struct {
 	ID int
 	// Rack is compared exactly, as Kafka does. Either every broker has one or none has.
 	Rack string
+	// Cordoned is set if all the broker's log directories are. Kafka refuses any change to a partition that leaves a
+	// replica there. So its partitions stay as they are, and those that must change leave it.
+	Cordoned bool
+}
+
+// Topic is an existing topic.
+type Topic struct {
+	Layout Layout
+	// Bytes holds the size of one replica of each partition. Only [BalanceBytes] reads it.
+	Bytes []int64
+	// Fixed keeps the topic as it is. It still counts towards the brokers' totals.
+	Fixed bool
 }
 
 // Spec describes the partitions to lay out, up to 20 million replicas in all.
@@ -108,14 +121,14 @@ func validateBrokers(brokers []Broker) error {
 	return nil
 }
 
-func (s Spec) validate(brokers int) error {
+func (s Spec) validate(c *cluster) error {
 	switch {
 	case s.Partitions < 1:
 		return fmt.Errorf("replica: Partitions is %d; it must be at least 1", s.Partitions)
 	case s.Replicas < 1:
 		return fmt.Errorf("replica: Replicas is %d; it must be at least 1", s.Replicas)
-	case s.Replicas > brokers:
-		return fmt.Errorf("replica: Replicas is %d, more than the %d brokers", s.Replicas, brokers)
+	case s.Replicas > len(c.brokers):
+		return fmt.Errorf("replica: Replicas is %d, more than the %s", s.Replicas, c.size())
 	case s.Partitions > maxReplicas/s.Replicas:
 		return fmt.Errorf("replica: %d Partitions of %d Replicas are more than %d replicas", s.Partitions, s.Replicas, maxReplicas)
 	case s.StartIndex < 0:

@@ -1,0 +1,147 @@
+package replica
+
+import (
+	"slices"
+
+	"github.com/evenkeel/evenkeel/core/replica/internal/level"
+)
+
+// When a broker fails, Kafka gives each partition that it led to the next replica in the list: the partition's heir.
+
+// orderFollowers reorders followers so that each broker's heirs are as even as the replicas allow, changing the fewest.
+// To the leveller, the partitions that one broker leads are a topic.
+func (pr *problem) orderFollowers(placed table) {
+	led := make([][]int32, len(pr.brokers))
+	for p := range placed.partitions {
+		if row := placed.row(p); len(row) > 1 {
+			led[row[0]] = append(led[row[0]], p)
+		}
+	}
+	rules := &heirRules{placed: placed, partitions: slices.Concat(led...)}
+	task := level.Task{Rules: rules, Brokers: len(pr.brokers), Topics: []int32{0}, Outside: pr.outsideHeirs, SkipTotals: true}
+	for _, partitions := range led {
+		for _, p := range partitions {
+			task.At = append(task.At, placed.row(p)[1])
+		}
+		task.Topics = append(task.Topics, int32(len(task.At)))
+	}
+	if pr.minimal {
+		task.Fixed = func(unit int32) bool {
+			p := rules.partitions[unit]
+			return slices.Equal(placed.row(p), pr.current.row(p))
+		}
+	}
+	level.Level(task)
+	for unit, heir := range task.At {
+		moveToFront(rules.followers(int32(unit)), heir)
+	}
+}
+
+// The bounds of swapFollowers: its tries in all, and the tries in vain for each partition after which it stops.
+const maxSwaps, swapPatience = 500_000, 200
+
+// swapFollowers evens out the heirs further, where a plan had a free choice of followers. It tries random exchanges of
+// followers within a topic, which leave every count as it is, and keeps those that help and cost no copy.
+func (pr *problem) swapFollowers(placed table) (swapped bool) {
+	type choice struct{ partition, topic int32 }
+	var choices []choice
+	heirs := heirCounts{}
+	for leader, outside := range pr.outsideHeirs {
+		for _, heir := range outside {
+			heirs.add([]int32{int32(leader), heir}, 1)
+		}
+	}
+	for topic, end := range pr.firstPartition[1:] {
+		first := pr.firstPartition[topic]
+		for p := first; p < end; p++ {
+			row, was := placed.row(p), pr.current.row(p)
+			if len(row) == 1 {
+				continue
+			}
+			heirs.add(row, 1)
+			left := slices.ContainsFunc(was, func(b int32) bool { return !slices.Contains(row, b) })
+			if end-first > 1 && (pr.unborn || left || len(row) > len(was)) {
+				choices = append(choices, choice{p, int32(topic)})
+			}
+		}
+	}
+
+	r := pr.newReplicaRules(placed, constraints{})
+	follower := func(p int32) int32 { return placed.first(p) + 1 + r.random.Int32N(int32(len(placed.row(p))-1)) }
+	saved := func(slot, to int32) int { // copies
+		return count(r.Homes(slot), to) - count(r.Homes(slot), placed.at[slot])
+	}
+	for tries, inVain := 0, 0; tries < maxSwaps && inVain < swapPatience*len(choices); tries, inVain = tries+1, inVain+1 {
+		c := choices[r.random.IntN(len(choices))]
+		first, end := pr.firstPartition[c.topic], pr.firstPartition[c.topic+1]
+		p, q := c.partition, first+r.random.Int32N(end-first)
+		if p == q || len(placed.row(q)) == 1 {
+			continue
+		}
+		i, j := follower(p), follower(q)
+		x, y := placed.at[i], placed.at[j]
+		if x == y || !pr.unborn && saved(i, y)+saved(j, x) != 0 || !r.Allows(i, y) || !r.Allows(j, x) {
+			continue
+		}
+		if heirs.trySwap(placed.row(p), placed.row(q), &placed.at[i], &placed.at[j]) {
+			swapped, inVain = true, 0
+		}
+	}
+	return swapped
+}
+
+func count(row []int32, b int32) int {
+	if slices.Contains(row, b) {
+		return 1
+	}
+	return 0
+}
+
+// heirCounts counts partitions by leader and heir.
+type heirCounts map[[2]int32]int
+
+// add returns the change in the sum of the squared counts.
+func (h heirCounts) add(row []int32, n int) int {
+	before := h[[2]int32(row)]
+	h[[2]int32(row)] = before + n
+	return n * (2*before + n)
+}
+
+// rarest returns the leader with the follower that is its heir least often.
+func (h heirCounts) rarest(row []int32) []int32 {
+	return []int32{row[0], slices.MinFunc(row[1:], func(a, b int32) int { return h[[2]int32{row[0], a}] - h[[2]int32{row[0], b}] })}
+}
+
+// trySwap exchanges a follower of p with one of q, if that lets the two have rarer heirs.
+func (h heirCounts) trySwap(p, q []int32, x, y *int32) bool {
+	change := h.add(p, -1) + h.add(q, -1)
+	*x, *y = *y, *x
+	newP := h.rarest(p)
+	change += h.add(newP, 1)
+	newQ := h.rarest(q)
+	if change += h.add(newQ, 1); change < 0 {
+		moveToFront(p[1:], newP[1])
+		moveToFront(q[1:], newQ[1])
+		return true
+	}
+	*x, *y = *y, *x
+	h.add(newP, -1)
+	h.add(newQ, -1)
+	h.add(p, 1)
+	h.add(q, 1)
+	return false
+}
+
+// heirRules moves second place among a partition's followers. Its home is the follower that has it.
+type heirRules struct {
+	placed     table
+	partitions []int32 // by unit
+}
+
+func (r *heirRules) followers(unit int32) []int32 { return r.placed.row(r.partitions[unit])[1:] }
+func (r *heirRules) Homes(unit int32) []int32     { return r.followers(unit)[:1] }
+func (r *heirRules) Allows(_, _ int32) bool       { return true }
+
+func (r *heirRules) Find(unit int32, among, and level.Set) int32 {
+	return firstIn(r.followers(unit), among, and)
+}
