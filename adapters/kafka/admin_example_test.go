@@ -29,21 +29,19 @@ func ExampleAdmin_CreateTopic() {
 	}
 }
 
-func ExampleCluster_PlanRebalance() {
+func ExampleCluster_PlanDrain() {
 	cluster := &kafka.Cluster{ // as read by Admin.Cluster
 		Brokers: []replica.Broker{{ID: 1}, {ID: 2}, {ID: 3}},
 		Topics:  map[string]replica.Layout{"orders": {{1, 2}, {2, 3}}},
 	}
-	remaining, err := cluster.Without(3)
+	moves, err := cluster.PlanDrain([]int{3})
 	if err != nil {
 		log.Fatal(err)
 	}
-	moves, err := remaining.PlanRebalance()
-	if err != nil {
-		log.Fatal(err)
-	}
-	if err := moves.WriteJSON(os.Stdout); err != nil {
-		log.Fatal(err)
+	for _, step := range moves.Steps(kafka.StepLimit{Partitions: 1000}) {
+		if err := step.WriteJSON(os.Stdout); err != nil {
+			log.Fatal(err)
+		}
 	}
 	// Output: {"version":1,"partitions":[{"topic":"orders","partition":1,"replicas":[2,1]}]}
 }

@@ -2,12 +2,16 @@ package kafka_test
 
 import (
 	"context"
+	"errors"
+	"net"
 	"reflect"
+	"sync/atomic"
 	"testing"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/core/replica"
@@ -82,7 +86,11 @@ func TestAdminFindsABrokerOnlyInReplicaLists(t *testing.T) {
 	}
 	self := conn.Broker()
 	_ = conn.Close()
-	answerAdmin(fake, &kmsg.ApiVersionsResponse{})
+	versions := &kmsg.ApiVersionsResponse{}
+	kversion.V2_4_0().EachMaxKeyVersion(func(key, version int16) {
+		versions.ApiKeys = append(versions.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MaxVersion: version})
+	})
+	answerAdmin(fake, versions)
 	answerAdmin(fake, &kmsg.DescribeClusterResponse{ErrorCode: int16(kafkago.UnsupportedVersion)})
 	answerAdmin(fake, &kmsg.MetadataResponse{
 		Brokers: []kmsg.MetadataResponseBroker{{NodeID: 0, Host: self.Host, Port: int32(self.Port)}},
@@ -112,6 +120,66 @@ func TestAdminThatMayNotListMoves(t *testing.T) {
 	}
 	_, err := c.PlanRebalance("seeded")
 	wantAdminError(t, err, kafkago.ClusterAuthorizationFailed, "needs Describe on the cluster")
+}
+
+func TestAdminReadsLogDirectories(t *testing.T) {
+	admin, fake := adminOnFake(t)
+	dir := func(size int64, cordoned bool) kmsg.DescribeLogDirsResponseDir {
+		return kmsg.DescribeLogDirsResponseDir{IsCordoned: cordoned, Topics: []kmsg.DescribeLogDirsResponseDirTopic{
+			{Topic: "seeded", Partitions: []kmsg.DescribeLogDirsResponseDirTopicPartition{{Partition: 1, Size: size}, {Partition: 9, Size: 1}}},
+		}}
+	}
+	var forbidden atomic.Bool
+	fake.ControlKey(int16(kmsg.DescribeLogDirs), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
+		resp := req.ResponseKind().(*kmsg.DescribeLogDirsResponse)
+		if forbidden.Load() {
+			resp.ErrorCode = int16(kafkago.ClusterAuthorizationFailed)
+			return resp, nil, true
+		}
+		resp.Dirs = [][]kmsg.DescribeLogDirsResponseDir{
+			{dir(5, false)},
+			{dir(7, true), dir(0, false)},
+			{dir(6, true), {ErrorCode: int16(kafkago.KafkaStorageError)}},
+		}[fake.CurrentNode()]
+		return resp, nil, true
+	})
+	if b := readByAdmin(t, admin).Brokers; b[0].Cordoned || b[1].Cordoned || !b[2].Cordoned {
+		t.Errorf("got %v; only broker 2 has no open directory", b)
+	}
+	if sizes, err := admin.Sizes(t.Context()); err != nil || !reflect.DeepEqual(sizes, map[string][]int64{"seeded": {0, 7}}) {
+		t.Errorf("got %v, %v", sizes, err)
+	}
+	forbidden.Store(true)
+	readByAdmin(t, admin)
+	_, err := admin.Sizes(t.Context())
+	wantAdminError(t, err, kafkago.ClusterAuthorizationFailed, "log directories of broker")
+}
+
+func TestAdminTurnsToABrokerThatItCanReach(t *testing.T) {
+	_, fake := adminOnFake(t)
+	// As under KRaft, any broker answers for the controller.
+	answerAdmin(fake, &kmsg.ListPartitionReassignmentsResponse{})
+	answerAdmin(fake, &kmsg.CreateTopicsResponse{})
+	for i, unreachable := range fake.ListenAddrs() {
+		admin, err := kafka.NewAdmin(kafka.AdminConfig{
+			Brokers: fake.ListenAddrs(),
+			Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+				if address == unreachable {
+					return nil, errors.New("no route")
+				}
+				return new(net.Dialer).DialContext(ctx, network, address)
+			},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = admin.Cluster(t.Context())
+		plan := kafka.TopicPlan{Topic: "seeded", Layout: replica.Layout{{0}}}
+		if err := errors.Join(err, admin.CreateTopic(t.Context(), plan, nil), admin.Close()); err != nil {
+			t.Errorf("without broker %d: %v", i, err)
+		}
+	}
 }
 
 func TestAdminWaitsUntilTheTopicShows(t *testing.T) {

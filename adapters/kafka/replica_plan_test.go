@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"errors"
 	"io"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -34,8 +35,8 @@ func wantAdminError(t *testing.T, err, cause error, text string) {
 
 func TestPlanTopicCountsOtherTopics(t *testing.T) {
 	plan, err := clusterToPlan().PlanTopic("new", 2, 1)
-	if want := (kafka.TopicPlan{Topic: "new", Layout: replica.Layout{{3}, {3}}}); err != nil || !reflect.DeepEqual(plan, want) {
-		t.Errorf("got %v, %v; want %v", plan, err, want)
+	if err != nil || !slices.Equal(slices.Sorted(slices.Values(slices.Concat(plan.Layout...))), []int{2, 3}) {
+		t.Errorf("got %v, %v; want a partition on each of the two emptiest brokers", plan, err)
 	}
 	plan, err = clusterToPlan().PlanPartitions("audit", 4)
 	if err != nil || plan.FirstPartition != 3 || len(plan.Layout) != 1 || len(plan.Layout[0]) != 2 || plan.Layout[0][0] != 3 {
@@ -135,6 +136,70 @@ func TestPlansRefuseBadInput(t *testing.T) {
 	wantAdminError(t, err, kafkago.ReassignmentInProgress, "orders")
 	_, err = c.PlanPartitions("orders", 9)
 	wantAdminError(t, err, kafkago.ReassignmentInProgress, "orders")
+}
+
+func TestEachPlanChangesOnlyTheChosenTopics(t *testing.T) {
+	c := &kafka.Cluster{
+		Brokers: []replica.Broker{{ID: 0}, {ID: 1}, {ID: 2}, {ID: 3}},
+		Topics:  map[string]replica.Layout{"a": {{0, 1}, {0, 1}}, "b": {{0, 2}}},
+		Sizes:   map[string][]int64{"a": {100, 10}, "b": {100}},
+	}
+	move := func(p int, to ...int) kafka.PartitionMove {
+		return kafka.PartitionMove{Topic: "a", Partition: p, From: []int{0, 1}, To: to, Bytes: c.Sizes["a"][p]}
+	}
+	want := func(want ...kafka.PartitionMove) func(kafka.Reassignment, error) {
+		return func(got kafka.Reassignment, err error) {
+			t.Helper()
+			if err != nil || !reflect.DeepEqual(got, kafka.Reassignment(want)) {
+				t.Errorf("got %v, %v; want %v", got, err, want)
+			}
+		}
+	}
+	want(move(0, 3, 1), move(1, 3, 1))(c.PlanReplace(0, 3, "a"))
+	want(move(0, 0), move(1, 0))(c.PlanReplicas(1, "a"))
+	want(move(0, 3, 1))(c.PlanBytes("a")) // broker 2 is full of b
+	if moves, err := c.PlanLeaders("a"); err != nil || len(moves) != 1 || !slices.Equal(moves[0].To, []int{1, 0}) || moves.Bytes() != 0 {
+		t.Errorf("leaders gave %v, %v", moves, err)
+	}
+	if moves, err := c.PlanDrain([]int{0}, "a"); err != nil || moves.Copies() != 2 || moves.Bytes() != 110 {
+		t.Errorf("a drain gave %v, %v", moves, err)
+	}
+
+	c.Sizes = nil
+	_, err := c.PlanBytes()
+	wantAdminError(t, err, nil, "Admin.Sizes")
+	c.Brokers, c.Down = c.Brokers[:3], c.Brokers[3:]
+	_, err = c.PlanReplace(0, 3)
+	wantAdminError(t, err, kafka.ErrBrokerDown, "broker 3, the replacement")
+	_, err = c.PlanReplicas(4)
+	wantAdminError(t, err, kafka.ErrBrokerDown, "without broker 3")
+}
+
+func TestSteps(t *testing.T) {
+	var sized kafka.Reassignment
+	for p, bytes := range []int64{4, 6, 1, 30, 0, 10} {
+		sized = append(sized, kafka.PartitionMove{Partition: p, From: []int{0}, To: []int{1}, Bytes: bytes})
+	}
+	for _, c := range []struct {
+		moves kafka.Reassignment
+		limit kafka.StepLimit
+		want  []int
+	}{
+		{nil, kafka.StepLimit{}, nil},
+		{sized, kafka.StepLimit{Partitions: 4}, []int{4, 2}},
+		{sized, kafka.StepLimit{Bytes: 10}, []int{2, 1, 1, 2}},
+		{sized, kafka.StepLimit{Partitions: -1, Bytes: math.MaxInt64}, []int{6}},
+		{make(kafka.Reassignment, 10_001), kafka.StepLimit{Partitions: math.MaxInt}, []int{10_000, 1}},
+	} {
+		steps := c.moves.Steps(c.limit)
+		var got []int
+		for _, step := range steps {
+			got = append(got, len(step))
+		}
+		if !slices.Equal(got, c.want) || len(steps) > 0 && !reflect.DeepEqual(slices.Concat(steps...), c.moves) {
+			t.Errorf("%+v gave steps of %v, want %v", c.limit, got, c.want)
+		}
+	}
 }
 
 func TestReassignmentJSON(t *testing.T) {
