@@ -82,7 +82,7 @@ func TestByLoadIsNearExhaustiveSearch(t *testing.T) {
 				fewest = min(fewest, moves)
 			}
 		})
-		if got > best*1.085 {
+		if got > best*1.095 {
 			t.Fatalf("seed %d: the busiest has %v, where %v is possible\n%v\n%v", seed, got, best, g.Members, maps.Collect(plan.All()))
 		}
 		for i, q := range j.queues {

@@ -19,7 +19,7 @@ func fill(numbers []int32, value int32) []int32 {
 }
 
 // push is append that always doubles. On a long slice append grows by a quarter, and so copies five times as much.
-func push[E int | int32 | float64 | stretch](s []E, e E) []E {
+func push[E int | int32 | float64](s []E, e E) []E {
 	if len(s) == cap(s) {
 		s = slices.Grow(s, len(s)+8)
 	}
@@ -123,3 +123,32 @@ func groupBy(keys []int32, n int) grouping {
 }
 
 func (g grouping) of(key int32) []int32 { return g.items[g.start[key]:g.start[key+1]] }
+
+// nodeSet is a set of small numbers: a list while it is expected to be sparse, and otherwise a bitmap.
+type nodeSet struct {
+	len  int
+	list []int32
+	bits []uint64
+}
+
+func newNodeSet(expected, limit int) nodeSet {
+	if words := limit/64 + 1; words <= 4*expected {
+		return nodeSet{bits: make([]uint64, words)}
+	}
+	return nodeSet{list: make([]int32, 0, expected)}
+}
+
+func (s *nodeSet) add(n int32) {
+	if s.len++; s.bits == nil {
+		s.list = append(s.list, n)
+	} else {
+		s.bits[n/64] |= 1 << (n % 64)
+	}
+}
+
+func (s *nodeSet) has(n int32) bool {
+	if s.bits == nil {
+		return slices.Contains(s.list, n)
+	}
+	return s.bits[n/64]>>(n%64)&1 == 1
+}

@@ -128,26 +128,26 @@ func (d *draft) split(t tier, limit func(quota) int) []tier {
 	}
 	var net flow.Network
 	teamNode := make([]flow.Node, len(d.teams))
-	for _, tm := range t.teams {
-		teamNode[tm] = net.AddNode()
-	}
-	teamRoom, room := make([]int, len(d.teams)), 0
+	room := make([]int, len(d.teams))
 	for _, q := range t.quotas {
-		teamRoom[d.teamOf[q.member]] += limit(q)
-		room += limit(q)
+		room[d.teamOf[q.member]] += limit(q)
 	}
+	edges := 0
+	for _, a := range t.audiences {
+		edges += len(a.teams)
+	}
+	net.Grow(len(t.teams)+len(t.audiences), edges)
 	for _, tm := range t.teams {
-		net.AddEdge(teamNode[tm], flow.Sink, teamRoom[tm], 0)
+		teamNode[tm] = net.AddNode(-room[tm], edges/len(t.teams)+1)
 	}
 	audienceNode := make([]flow.Node, len(t.audiences))
 	for i, a := range t.audiences {
-		audienceNode[i] = net.AddNode()
-		net.AddEdge(flow.Source, audienceNode[i], a.queues, 0)
+		audienceNode[i] = net.AddNode(a.queues, len(a.teams))
 		for _, tm := range a.teams {
-			net.AddEdge(audienceNode[i], teamNode[tm], flow.Unlimited, 0)
+			net.AddEdge(audienceNode[i], teamNode[tm], 0, flow.Unlimited, 0)
 		}
 	}
-	if net.Solve() == min(room, t.queues()) {
+	if net.Solve(flow.Unlimited) == flow.Done {
 		return nil
 	}
 

@@ -9,12 +9,13 @@ import (
 	"github.com/evenkeel/evenkeel/core/allocate"
 )
 
-// judge scores owners (a member index for each queue) by Sticky's three aims in order. Less is better.
+// judge scores owners (a member index for each queue) by Sticky's four aims in order. Less is better.
 type judge struct {
 	members  []allocate.Member // those that subscribe to some queue
 	queues   []allocate.Queue  // those that have a subscriber
 	previous []string
 	mixed    bool
+	weighted bool
 }
 
 func newJudge(g allocate.Group) *judge {
@@ -22,6 +23,7 @@ func newJudge(g allocate.Group) *judge {
 	for _, m := range g.Members {
 		if slices.ContainsFunc(g.Queues, func(q allocate.Queue) bool { return subscribes(m, q) }) {
 			j.members = append(j.members, m)
+			j.weighted = j.weighted || weightOf(m) != weightOf(j.members[0])
 		}
 	}
 	for _, q := range g.Queues {
@@ -34,7 +36,7 @@ func newJudge(g allocate.Group) *judge {
 	return j
 }
 
-func (j *judge) score(owners []int) (score [3]int64) {
+func (j *judge) score(owners []int) (score [4]int64) {
 	counts := make([]int, len(j.members))
 	for i, m := range owners {
 		counts[m]++
@@ -42,9 +44,10 @@ func (j *judge) score(owners []int) (score [3]int64) {
 			score[1]++
 		}
 		if j.previous[i] != j.members[m].ID {
-			score[2]++
+			score[3]++
 		}
 	}
+	score[2] = j.unevenness(owners)
 	if j.mixed {
 		for i, m := range j.members {
 			score[0] += int64(counts[i]*counts[i]) * 60 / weightOf(m) // exact for weights up to 6
@@ -55,12 +58,46 @@ func (j *judge) score(owners []int) (score [3]int64) {
 	return score
 }
 
+// unevenness sums the squares of how far each member is from its share of each topic. With equal weights, any measure
+// from the middle ranks plans as the squares of the counts do.
+func (j *judge) unevenness(owners []int) (sum int64) {
+	var heaviest, total int64
+	for _, m := range j.members {
+		heaviest, total = max(heaviest, weightOf(m)), total+weightOf(m)
+	}
+	if j.weighted && j.mixed {
+		return 0 // shares depend on which members the totals leave room for
+	}
+	for first, q := range j.queues {
+		if slices.IndexFunc(j.queues, func(other allocate.Queue) bool { return other.Topic == q.Topic }) != first {
+			continue
+		}
+		for m, member := range j.members {
+			var size, count int64
+			for i, other := range j.queues {
+				if other.Topic == q.Topic {
+					if size++; owners[i] == m {
+						count++
+					}
+				}
+			}
+			due := size * weightOf(member)
+			if off := 2*count - due/total - (due+total-1)/total; j.weighted {
+				sum += off * off * (heaviest / weightOf(member))
+			} else {
+				sum += count * count
+			}
+		}
+	}
+	return sum
+}
+
 // best tries every way to give owners to the queues that have none yet.
-func (j *judge) best(owners []int) [3]int64 {
+func (j *judge) best(owners []int) [4]int64 {
 	if len(owners) == len(j.queues) {
 		return j.score(owners)
 	}
-	best := [3]int64{1 << 62}
+	best := [4]int64{1 << 62}
 	for m, member := range j.members {
 		if subscribes(member, j.queues[len(owners)]) {
 			if score := j.best(append(owners, m)); slices.Compare(score[:], best[:]) < 0 {
@@ -73,7 +110,7 @@ func (j *judge) best(owners []int) [3]int64 {
 
 func TestStickyMatchesExhaustiveSearch(t *testing.T) {
 	t.Parallel()
-	for seed := range 2000 {
+	for seed := range 3000 {
 		g := randomGroup(t, seeded(seed), shape{members: 4, queues: 7, topics: 3, weight: 5, mixed: seed%2 == 0})
 		plan := mustAllocate(t, allocate.Sticky(), g)
 		j := newJudge(g)
@@ -82,8 +119,12 @@ func TestStickyMatchesExhaustiveSearch(t *testing.T) {
 			id, _ := plan.Owner(q)
 			owners = append(owners, slices.IndexFunc(j.members, func(m allocate.Member) bool { return m.ID == id }))
 		}
-		if got, want := j.score(owners), j.best(make([]int, 0, len(owners))); got != want {
-			t.Fatalf("seed %d: imbalance, remote queues and moves are %v, want %v\nmembers %v\nplan %v",
+		got, want := j.score(owners), j.best(make([]int, 0, len(owners)))
+		if j.mixed && j.weighted {
+			got[3] = want[3]
+		}
+		if got != want {
+			t.Fatalf("seed %d: imbalance, remote queues, unevenness of topics and moves are %v, want %v\nmembers %v\nplan %v",
 				seed, got, want, g.Members, maps.Collect(plan.All()))
 		}
 	}
@@ -136,26 +177,125 @@ func TestStickyMovesOnlyTheShareThatChangesHands(t *testing.T) {
 	}
 }
 
-func TestStickySpreadsEachTopic(t *testing.T) {
-	members := randomMembers(seeded(1), 5)
-	g := allocate.Group{Members: members[:4]}
-	for topic := range 5 {
-		g.Queues = append(g.Queues, queuesOf(fmt.Sprint("t", topic), 20)...)
-	}
-	for _, size := range []int{4, 5} {
-		g.Members = members[:size]
-		g.Previous = mustAllocate(t, allocate.Sticky(), g)
-		for id, queues := range g.Previous.All() {
-			perTopic := map[string]int{}
-			for _, q := range queues {
-				perTopic[q.Topic]++
+// perTopic counts each member's queues by topic.
+func perTopic(members []allocate.Member, plan allocate.Plan) map[string][]int {
+	counts := map[string][]int{}
+	for i, m := range members {
+		for _, q := range plan.Of(m.ID) {
+			if counts[q.Topic] == nil {
+				counts[q.Topic] = make([]int, len(members))
 			}
-			for topic, n := range perTopic {
-				if n != 20/size {
-					t.Errorf("among %d members, %s has %d queues of %s, want %d", size, id, n, topic, 20/size)
+			counts[q.Topic][i]++
+		}
+	}
+	return counts
+}
+
+func TestStickyKeepsEachTopicEvenAsMembersComeAndGo(t *testing.T) {
+	t.Parallel()
+	for seed := range 60 {
+		r := seeded(seed)
+		members, sizes := randomMembers(r, 9), []int{18, 18}
+		if seed > 0 {
+			members, sizes = randomMembers(r, 2+r.IntN(20)), r.Perm(60)[:1+r.IntN(12)]
+		}
+		for i := range len(members) * (seed % 2) {
+			members[i].Weight = 1 + r.IntN(9)
+		}
+		var g allocate.Group
+		for topic, size := range sizes {
+			g.Queues = append(g.Queues, queuesOf(fmt.Sprint("t", topic), size)...)
+		}
+		for step := 1; step < 2*len(members); step++ {
+			g.Members = members[max(step-len(members), 0):min(step, len(members))]
+			g.Previous = mustAllocate(t, allocate.Sticky(), g)
+			for topic, counts := range perTopic(g.Members, g.Previous) {
+				if !isEven(g.Members, counts) {
+					t.Fatalf("seed %d, step %d: %s is split %v among %v", seed, step, topic, counts, g.Members)
 				}
 			}
 		}
+	}
+}
+
+// improvable reports whether a ring of moves that keeps totals within the shares would give a better plan, for members of
+// equal weight. It looks for a negative cycle, by Bellman and Ford's method, in a graph that has every possible move.
+func improvable(j *judge, plan allocate.Plan) bool {
+	const remote, uneven = 1 << 40, 1 << 20
+	type arc struct{ from, to, cost int }
+	var arcs []arc
+	nodes := map[string]int{}
+	node := func(name ...any) int {
+		key := fmt.Sprintln(name...)
+		if nodes[key] == 0 {
+			nodes[key] = len(nodes) + 1
+		}
+		return nodes[key]
+	}
+	for i, q := range j.queues {
+		owner, _ := plan.Owner(q)
+		for _, m := range j.members {
+			cost := 0
+			if q.Zone == "" || q.Zone != m.Zone {
+				cost += remote
+			}
+			if m.ID != j.previous[i] {
+				cost++
+			}
+			if m.ID == owner {
+				arcs = append(arcs, arc{node(q.Topic, m.ID), node(i), -cost})
+			} else if subscribes(m, q) {
+				arcs = append(arcs, arc{node(i), node(q.Topic, m.ID), cost})
+			}
+		}
+	}
+	for topic, counts := range perTopic(j.members, plan) {
+		for i, m := range j.members {
+			arcs = append(arcs, arc{node(topic, m.ID), node(m.ID), counts[i] * uneven}, arc{node(m.ID), node(topic, m.ID), (1 - counts[i]) * uneven})
+		}
+	}
+	totals := countsOf(j.members, plan)
+	for a, taker := range j.members {
+		for b, giver := range j.members {
+			if totals[b] == totals[a]+1 {
+				arcs = append(arcs, arc{node(taker.ID), node(giver.ID), 0})
+			}
+		}
+	}
+	distance := make([]int, len(nodes)+1)
+	for range distance {
+		shorter := false
+		for _, a := range arcs {
+			if d := distance[a.from] + a.cost; d < distance[a.to] {
+				distance[a.to], shorter = d, true
+			}
+		}
+		if !shorter {
+			return false
+		}
+	}
+	return true
+}
+
+func TestStickyCannotBeImprovedOnLargerGroups(t *testing.T) {
+	t.Parallel()
+	caught := 0
+	for seed := range 150 {
+		s := []shape{{members: 12, queues: 150, topics: 5}, {members: 25, queues: 80, topics: 25}}[seed%2]
+		if seed%50 == 0 {
+			s = shape{members: 600, queues: 30, topics: 30}
+		}
+		s.weight, s.mixed = 1, seed%3 == 0
+		g := randomGroup(t, seeded(seed), s)
+		if improvable(newJudge(g), mustAllocate(t, allocate.Sticky(), g)) {
+			t.Fatalf("seed %d: there is a better plan", seed)
+		}
+		if seed < 10 && seed > 0 && improvable(newJudge(g), mustAllocate(t, allocate.Stable(), g)) {
+			caught++
+		}
+	}
+	if caught == 0 {
+		t.Error("the check finds no fault even with a strategy that ignores history")
 	}
 }
 

@@ -1,208 +1,144 @@
-// Package flow finds cheapest maximum flows. The result depends only on the edges and the order they were added in, and
-// where several results are as cheap it leans towards the edges that were added first.
+// Package flow finds cheapest flows from nodes with a supply to nodes with a demand. The result depends only on the
+// network and the order it was built in, and of equally cheap results it leans towards what was added first.
 package flow
 
 import (
+	"iter"
 	"math"
 	"slices"
-
-	"github.com/evenkeel/evenkeel/core/allocate/internal/minheap"
 )
 
 // Node is a node's number. They count from 0 in the order added.
 type Node = int32
 
-// Edge is an edge's number.
+// Edge is an edge's number. They count from 0 in the order added.
 type Edge = int32
-
-// Every network has these two nodes.
-const (
-	Source Node = iota
-	Sink
-)
 
 // Unlimited is the capacity of an edge that has no limit.
 const Unlimited = math.MaxInt32
 
-// Network is a directed graph with capacities and costs. Add all nodes and edges, then call Solve once.
-// The zero value has only Source and Sink.
-type Network struct {
-	added int32 // nodes besides Source and Sink
-	edges []edge
+// Model describes the parts of a network that are too many to list.
+type Model interface {
+	// UnitCost returns what a convex edge charges for its nth unit, counting from 1. It never falls as n rises.
+	UnitCost(e Edge, n int32) int64
+	// Linked reports whether the network already has the real edges that a fan stands for between two nodes.
+	Linked(from, to Node) bool
+	// Link adds those edges, carrying one unit between the two nodes at the fan's cost.
+	Link(from, to Node)
+}
 
-	// Solve lays each edge out as two arcs, one each way, so that the arcs out of a node are side by side.
-	arcs  []arc
-	first []int32 // the arcs out of v are arcs[first[v]:first[v+1]]
-	level []int32 // steps from Source at the latest search, or -1
-	next  []int32 // the first arc out of each node that may still lead to Sink
+// Network is a directed graph. Build it, then call Solve. Each edge starts with a flow that is the cheapest for
+// that edge alone; the flows need not add up at the nodes.
+type Network struct {
+	// Model is needed for convex edges and fans.
+	Model Model
+
+	nodes []node
+	arcs  [][]arc // by node
+	edges []edge
+	fans  []fan
+	pools []pool
+	// pooled is the nodes that are in a pool, and poolsOf, by node, those pools.
+	pooled  []Node
+	poolsOf [][]Pool
+
+	arena []arc // unused space for arcs
+}
+
+type node struct {
+	// An arc's cost, plus the potential of its start, less that of its end, is never negative. This keeps the flow
+	// the cheapest of all that have the same excesses.
+	potential int64
+	excess    int32 // what has yet to leave; negative for what has yet to come
+	fan       int32 // index into fans, or -1
+
+	// These belong to one round of Solve.
+	distance int64
+	level    int32 // steps from a node with an excess
+	next     int32 // the first arc that may still lead to a demand
+	passed   bool  // the search has settled it, or pushing has found it to be a dead end
 }
 
 type edge struct {
-	from, to Node
-	capacity int32
-	arc      int32
-	cost     int64
+	from, to    Node
+	forth, back int32 // positions among the arcs of from and to
+	flow        int32
+	capacity    int32 // or convex
+	cost        int64
 }
 
+const convex = -1
+
+// arc is a way to change an edge's flow by a unit.
 type arc struct {
-	to      Node
-	room    int32
-	reverse int32
-	// cost is reduced by the distances found so far. So it is never negative where there is room, and it is zero along
-	// the cheapest paths.
-	cost int64
+	to   Node
+	edge int32 // twice the edge's number, plus 1 for the way back
+	cost int64 // or closed
 }
 
-// AddNode adds a node.
-func (n *Network) AddNode() Node {
-	n.added++
-	return Sink + n.added
+const closed = math.MaxInt64
+
+// Grow makes room for more nodes and edges.
+func (n *Network) Grow(nodes, edges int) {
+	n.nodes, n.arcs, n.edges = slices.Grow(n.nodes, nodes), slices.Grow(n.arcs, nodes), slices.Grow(n.edges, edges)
 }
 
-// Grow makes room for more edges.
-func (n *Network) Grow(edges int) { n.edges = slices.Grow(n.edges, edges) }
-
-// AddEdge adds an edge that carries up to capacity units, at a cost for each that is not negative.
-func (n *Network) AddEdge(from, to Node, capacity int, cost int64) Edge {
-	if len(n.edges) == cap(n.edges) {
-		n.Grow(len(n.edges)) // append would grow a long slice by only a quarter
+// AddNode adds a node with a supply, or with a demand if that is negative. Degree is a guess at its number of edges.
+func (n *Network) AddNode(supply, degree int) Node {
+	if len(n.arena) < degree {
+		n.arena = make([]arc, max(degree, len(n.edges)/2, cap(n.edges)/4))
 	}
-	n.edges = append(n.edges, edge{from: from, to: to, capacity: int32(capacity), cost: cost})
-	return Edge(len(n.edges) - 1)
+	n.nodes, n.arcs = append(n.nodes, node{excess: int32(supply), fan: -1}), append(n.arcs, n.arena[:0:degree])
+	n.arena = n.arena[degree:]
+	return Node(len(n.nodes) - 1)
 }
 
-// Flow returns where an edge leads and how much it carries, after Solve.
-func (n *Network) Flow(e Edge) (to Node, units int) {
+// Supply adds to a node's supply.
+func (n *Network) Supply(v Node, units int32) { n.nodes[v].excess += units }
+
+// AddEdge adds an edge that carries up to capacity units, at the same cost for each.
+func (n *Network) AddEdge(from, to Node, flow, capacity int32, cost int64) Edge {
+	e := Edge(len(n.edges))
+	n.edges = append(n.edges, edge{from, to, int32(len(n.arcs[from])), int32(len(n.arcs[to])), 0, capacity, cost})
+	n.arcs[from] = append(n.arcs[from], arc{to: to, edge: 2 * e})
+	n.arcs[to] = append(n.arcs[to], arc{to: from, edge: 2*e + 1})
+	n.Supply(from, -flow)
+	n.Supply(to, flow)
+	n.setFlow(e, flow)
+	return e
+}
+
+// AddConvexEdge adds an edge with no limit, whose costs the Model gives.
+func (n *Network) AddConvexEdge(from, to Node, flow int32) Edge {
+	return n.AddEdge(from, to, flow, convex, 0)
+}
+
+func (n *Network) setFlow(e Edge, flow int32) {
 	ed := &n.edges[e]
-	return ed.to, int(ed.capacity - n.arcs[ed.arc].room)
+	ed.flow = flow
+	forth, back := ed.cost, -ed.cost
+	if ed.capacity == convex {
+		forth, back = n.Model.UnitCost(e, flow+1), -n.Model.UnitCost(e, flow)
+	}
+	if flow == ed.capacity {
+		forth = closed
+	}
+	if flow == 0 {
+		back = closed
+	}
+	n.arcs[ed.from][ed.forth].cost, n.arcs[ed.to][ed.back].cost = forth, back
 }
 
-// Reaches reports whether Source could still send more to v, after Solve. Such nodes are one side of a minimum cut.
-func (n *Network) Reaches(v Node) bool { return n.level[v] >= 0 }
+// Excess returns how much more has come to v than has left it, its supply included.
+func (n *Network) Excess(v Node) int { return int(n.nodes[v].excess) }
 
-// Solve sends as much as it can from Source to Sink, at the least cost, and returns the amount.
-// It is the primal-dual method: one maximum flow, by Dinic's algorithm, for each distinct path cost.
-func (n *Network) Solve() (units int) {
-	n.layOut()
-	for {
-		for n.findLevels() {
-			copy(n.next, n.first)
-			units += int(n.push(Source, Unlimited))
-		}
-		if !n.reprice() {
-			return units
-		}
-	}
-}
-
-func (n *Network) layOut() {
-	nodes := int(n.added) + 2
-	n.first, n.level, n.next = make([]int32, nodes+1), make([]int32, nodes), make([]int32, nodes)
-	for i := range n.edges {
-		n.first[n.edges[i].from+1]++
-		n.first[n.edges[i].to+1]++
-	}
-	for v := range nodes {
-		n.first[v+1] += n.first[v]
-	}
-	copy(n.next, n.first)
-	n.arcs = make([]arc, 2*len(n.edges))
-	for i := range n.edges {
-		e := &n.edges[i]
-		forth, back := n.next[e.from], n.next[e.to]
-		n.next[e.from]++
-		n.next[e.to]++
-		e.arc = forth
-		n.arcs[forth] = arc{to: e.to, room: e.capacity, reverse: back, cost: e.cost}
-		n.arcs[back] = arc{to: e.from, reverse: forth, cost: -e.cost}
-	}
-}
-
-func (n *Network) out(v Node) []arc { return n.arcs[n.first[v]:n.first[v+1]] }
-
-// findLevels searches along free arcs, and reports whether they reach Sink.
-func (n *Network) findLevels() bool {
-	for v := range n.level {
-		n.level[v] = -1
-	}
-	n.level[Source] = 0
-	queue := append(n.next[:0], Source) // next is idle between pushes
-	for i := 0; i < len(queue) && n.level[Sink] < 0; i++ {
-		v := queue[i]
-		for _, a := range n.out(v) {
-			if a.room > 0 && a.cost == 0 && n.level[a.to] < 0 {
-				n.level[a.to] = n.level[v] + 1
-				queue = append(queue, a.to)
+// Flows yields the edges from v, and what each carries.
+func (n *Network) Flows(v Node) iter.Seq2[Edge, int32] {
+	return func(yield func(Edge, int32) bool) {
+		for _, a := range n.arcs[v] {
+			if e := a.edge / 2; a.edge%2 == 0 && !yield(e, n.edges[e].flow) {
+				return
 			}
 		}
 	}
-	return n.level[Sink] >= 0
-}
-
-// push sends up to limit units from v to Sink along free arcs, one level at a time.
-func (n *Network) push(v Node, limit int32) (sent int32) {
-	if v == Sink {
-		return limit
-	}
-	if n.level[v] >= n.level[Sink] {
-		return 0
-	}
-	for ; n.next[v] < n.first[v+1]; n.next[v]++ {
-		a := &n.arcs[n.next[v]]
-		if a.room == 0 || a.cost != 0 || n.level[a.to] != n.level[v]+1 {
-			continue
-		}
-		units := n.push(a.to, min(limit-sent, a.room))
-		a.room -= units
-		n.arcs[a.reverse].room += units
-		if sent += units; sent == limit {
-			break
-		}
-	}
-	return sent
-}
-
-// reprice makes the cheapest paths to Sink free, and reports whether there is any.
-// If not, it leaves a level on exactly the nodes that Source reaches.
-func (n *Network) reprice() bool {
-	distance := make([]int64, len(n.level))
-	// Most steps are free, so nodes as near as the nearest bypass the heap.
-	nearest, farther := n.next[:0], minheap.Heap(nil)
-	for v, level := range n.level {
-		if level >= 0 {
-			nearest = append(nearest, Node(v))
-		} else {
-			distance[v] = math.MaxInt64
-		}
-	}
-	for reached := int64(0); reached < distance[Sink] && len(nearest)+len(farther) > 0; {
-		if len(nearest) == 0 {
-			if e := farther.Pop(); e.Key == distance[e.Item] {
-				reached, nearest = e.Key, append(nearest, e.Item)
-			}
-			continue
-		}
-		v := nearest[len(nearest)-1]
-		nearest, n.level[v] = nearest[:len(nearest)-1], 0
-		for _, a := range n.out(v) {
-			if d := reached + a.cost; a.room > 0 && d < distance[a.to] {
-				if distance[a.to] = d; d == reached {
-					nearest = append(nearest, a.to)
-				} else {
-					farther.Push(minheap.Entry{Key: d, Item: a.to})
-				}
-			}
-		}
-	}
-	limit := distance[Sink]
-	if limit == math.MaxInt64 {
-		return false
-	}
-	for v := range distance {
-		out := n.out(Node(v))
-		for i := range out {
-			out[i].cost += min(distance[v], limit) - min(distance[out[i].to], limit)
-		}
-	}
-	return true
 }

@@ -10,6 +10,7 @@ type fitter struct {
 	received []float64 // by bin: the load that was moved in
 	overfull []int32   // bins to relieve, the last one first
 	cursor   int       // where the next search for a bin to crowd starts
+	looks    int       // how many more bins those searches may look at
 }
 
 // fit returns a layout near l whose peak is at most limit, or nil if it finds none.
@@ -20,6 +21,7 @@ func (l *layout) fit(limit float64) *layout {
 		unmoved:  l.contents(),
 		received: make([]float64, len(l.load)),
 		overfull: l.byLevel(),
+		looks:    4 * enoughChoice * len(l.load),
 	}
 	slices.Reverse(f.overfull)
 	for len(f.overfull) > 0 {
@@ -86,11 +88,9 @@ func (f *fitter) shed(bin int32) {
 
 // evict crowds other bins with the smallest of items, until excess has left.
 func (f *fitter) evict(bin int32, items []int32, excess float64) {
-	const mostFailures = 8 // each one looks at a whole set
-	for i, failures := len(items)-1, 0; i >= 0 && excess > 0 && failures < mostFailures; i-- {
+	for i := len(items) - 1; i >= 0 && excess > 0; i-- {
 		to := f.crowdable(items[i], bin)
 		if to == Homeless {
-			failures++
 			continue
 		}
 		f.send(items[i], to)
@@ -99,13 +99,15 @@ func (f *fitter) evict(bin int32, items []int32, excess float64) {
 	}
 }
 
+// enoughChoice is how many suitable bins crowdable chooses from.
+const enoughChoice = 16
+
 // crowdable returns a bin that could take item by giving up smaller ones, or Homeless.
 func (f *fitter) crowdable(item, from int32) int32 {
-	const enoughChoice = 32
 	load, bins := f.Items[item].Load, f.Sets[f.Items[item].Set]
 	best, found := Homeless, 0
-	for n := 0; n < len(bins) && found < enoughChoice; n++ {
-		f.cursor = (f.cursor + 1) % len(bins)
+	for n := 0; n < len(bins) && found < enoughChoice && f.looks > 0; n++ {
+		f.cursor, f.looks = (f.cursor+1)%len(bins), f.looks-1
 		bin := bins[f.cursor]
 		room := f.limit*f.Weights[bin] - f.received[bin] - load
 		for _, other := range f.unmoved[bin] {

@@ -19,7 +19,7 @@ const (
 	tolerance = 1.06
 	// slack is how many times higher than the lowest peak a new plan's may be, to save moves. The distance from here
 	// to tolerance absorbs noise in the loads.
-	slack = 1.02
+	slack = 1.03
 )
 
 // Item is something to place.
@@ -174,6 +174,13 @@ func (l *layout) byLevel() []int32 {
 	return bins
 }
 
+func fewerMoves(a, b *layout) *layout {
+	if a == nil || b != nil && b.moves() < a.moves() {
+		return b
+	}
+	return a
+}
+
 // lowerPeak returns a layout whose peak is enough lower to be worth its moves, or nil.
 func (l *layout) lowerPeak() *layout {
 	peak := l.peak()
@@ -182,8 +189,8 @@ func (l *layout) lowerPeak() *layout {
 	}
 	// The first limit is the one that most often works. After it, bisect.
 	best := l
-	for low, high, limit := l.bound, peak, l.bound*slack; high > low*slack; limit = math.Sqrt(low * high) {
-		if fitted := l.fit(limit); fitted != nil {
+	for low, high, limit := l.bound, peak, l.bound*slack; high > low*1.01 && high > l.bound*slack; limit = math.Sqrt(low * high) {
+		if fitted := fewerMoves(l.fit(limit), l.descend(limit)); fitted != nil {
 			best, high = fitted, min(fitted.peak(), limit)
 		} else {
 			low = limit
