@@ -60,14 +60,11 @@ func (b *blockedAdds[K, V]) refuseAll(err error) {
 
 // admitBlocked gives the room of one removed key to the call that has waited longest.
 func (q *Queue[K, V]) admitBlocked() {
-	if q.blocked.order.Len() == 0 {
-		return
-	}
-	adds := q.blocked.popKey()
-	r := q.keys.insert(adds[0].key)
-	for _, add := range adds {
-		q.change(r, add.value)
-		add.result <- nil
+	for q.blocked.order.Len() > 0 && !q.full() {
+		for _, add := range q.blocked.popKey() {
+			q.accept(q.keys.index[add.key], add.key, add.value)
+			add.result <- nil
+		}
 	}
 }
 

@@ -75,7 +75,8 @@ func (c *Config) complete() error {
 // Stats is a consistent snapshot of a Queue's counters. Added = Merged + Delivered + Pending + Running.
 type Stats struct {
 	Added      uint64 // calls of Add that returned nil
-	Merged     uint64 // values that were replaced by, or merged with, a newer one
+	Merged     uint64 // values that were replaced by, or merged with, a newer one, or that NewDistinct had no need to deliver
+	Unchanged  uint64 // of those, values that equalled their key's latest
 	Suppressed uint64 // adds that found their key held by damping, or made it so
 	Delivered  uint64 // handler calls that returned nil
 	Failed     uint64 // handler calls that returned an error or panicked, before Run's context ended

@@ -13,11 +13,12 @@ import (
 // ErrClosed is returned by [Queue.Add] after [Queue.Close]. The value was not accepted.
 var ErrClosed = errors.New("dedup: queue is closed")
 
-// Queue holds at most one pending value per key. Make one with [New] or [NewMerging].
+// Queue holds at most one pending value per key. Make one with [New], [NewMerging] or [NewDistinct].
 // Its methods may be called from any goroutine, including from a handler.
 type Queue[K comparable, V any] struct {
 	cfg       Config
 	merge     func(older, newer V) V // nil keeps the newer
+	distinct  *distinct[K, V]        // nil counts every value as a change
 	plainKeys bool                   // every K is fit to be a map key
 	epoch     time.Time
 
@@ -27,7 +28,7 @@ type Queue[K comparable, V any] struct {
 	streaks      map[K]*streak     // keys whose last delivery failed
 	stats        Stats
 	closed       bool
-	onlyReplaces bool // open, with no merge function and no timing: a repeat changes nothing but the value
+	onlyReplaces bool // open, with no merge or equal function and no timing: a repeat changes nothing but the value
 	run          *run // nil outside Run
 }
 
@@ -103,15 +104,37 @@ func (q *Queue[K, V]) addAndUnlock(r ref, key K, value V) (*blockedAdd[K, V], er
 	if q.closed {
 		return nil, ErrClosed
 	}
+	// Behind a waiting call for the same key, even an unchanged value must wait, or the older value would win.
+	if r == 0 && q.blocked.byKey[key] != nil || !q.accept(r, key, value) {
+		return q.blocked.push(key, value), nil
+	}
+	return nil, nil
+}
+
+// accept takes a value for the key whose entry is r, or zero. It reports false if that needs room and there is none.
+func (q *Queue[K, V]) accept(r ref, key K, value V) bool {
+	var latest, delivered bool
+	if q.distinct != nil {
+		latest, delivered = q.compare(r, key, value)
+	}
+	if latest {
+		q.stats.Added++
+		q.stats.Merged++
+		q.stats.Unchanged++
+		return true
+	}
 	if r == 0 {
-		if len(q.keys.index) >= q.cfg.Capacity {
-			return q.blocked.push(key, value), nil
+		if q.full() {
+			return false
 		}
 		r = q.keys.insert(key)
 	}
 	q.change(r, value)
-	return nil, nil
+	q.keys.at(r).reverted = delivered
+	return true
 }
+
+func (q *Queue[K, V]) full() bool { return len(q.keys.index) >= q.cfg.Capacity }
 
 // change gives an entry a new value.
 func (q *Queue[K, V]) change(r ref, value V) {

@@ -169,6 +169,13 @@ func (q *Queue[K, V]) next(ctx context.Context, d *delivery[K, V]) bool {
 			continue
 		}
 		e := q.keys.at(r)
+		if e.reverted {
+			q.dropReverted(r)
+			continue
+		}
+		if q.distinct != nil {
+			q.distinct.delivered.Set(e.key, e.value)
+		}
 		*d = delivery[K, V]{key: e.key, value: e.value, entry: r, tidyings: q.run.tidyings}
 		e.value, e.pending, e.running = *new(V), false, true
 		q.stats.Pending--
@@ -212,6 +219,10 @@ func (q *Queue[K, V]) succeed(d *delivery[K, V]) {
 // giveBack makes d's value pending again. If no newer value had joined the line, the caller must schedule the entry.
 func (q *Queue[K, V]) giveBack(d *delivery[K, V]) (r ref, alone bool) {
 	r, e := q.end(d)
+	if q.distinct != nil {
+		q.distinct.delivered.Delete(d.key)
+		e.reverted = false
+	}
 	if e.pending {
 		e.value = q.combine(d.value, e.value)
 		return r, false

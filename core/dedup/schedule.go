@@ -74,7 +74,9 @@ func (s *schedule[K, V]) take(now time.Duration) (r ref, again time.Duration) {
 			t.due = e.wait.Due
 			s.held.push(t)
 		default:
-			s.policy.Delivering(now)
+			if !e.reverted {
+				s.policy.Delivering(now)
+			}
 			return t.entry, 0
 		}
 	}

@@ -12,8 +12,9 @@ type entry[K comparable, V any] struct {
 	wait  flap.Wait
 	next  ref // in the line, or among the free entries
 
-	pending bool // value is undelivered, and the entry is in exactly one of the schedule's line, heaps and parked
-	running bool // a worker has an earlier value
+	pending  bool // value is undelivered, and the entry is in exactly one of the schedule's line, heaps and parked
+	running  bool // a worker has an earlier value
+	reverted bool // value equals the one that was, or is being, delivered
 }
 
 const chunkSize = 128

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/evenkeel/evenkeel/internal/recent"
 )
 
 // Damping is documented for users as dedup.Damping, which converts to it.
@@ -24,16 +26,14 @@ type penalty struct {
 	suppressed bool
 }
 
-// damper keeps penalties in two generations, so that forgetting is dropping a map, which also returns its memory.
 type damper[K comparable] struct {
 	Damping
 	ceiling float64       // keeps a key that has calmed from being suppressed for much longer than MaxHold
 	floor   float64       // lower scores count as zero
 	life    time.Duration // the time in which ceiling decays to floor
-	limit   int           // most keys in a generation
 
-	recent, older map[K]penalty // a key in both is current in recent
-	turned        time.Duration // when recent was started; nothing in older changed since
+	penalties recent.Map[K, penalty]
+	aged      time.Duration // when penalties last aged
 }
 
 func newDamper[K comparable](d Damping, limit int) (*damper[K], error) {
@@ -51,7 +51,7 @@ func newDamper[K comparable](d Damping, limit int) (*damper[K], error) {
 		return nil, fmt.Errorf("Damping.Reuse is %v; it must be above 0 and below Damping.Suppress, which is %v", d.Reuse, d.Suppress)
 	}
 	halvings := min(float64(d.MaxHold)/float64(d.HalfLife), 64)
-	p := &damper[K]{Damping: d, limit: limit}
+	p := &damper[K]{Damping: d, penalties: recent.Map[K, penalty]{Limit: limit}}
 	p.ceiling = max(d.Reuse*math.Exp2(halvings), d.Suppress)
 	p.floor = min(d.Reuse, negligible)
 	p.life = p.decayTime(p.ceiling, p.floor)
@@ -61,23 +61,16 @@ func newDamper[K comparable](d Damping, limit int) (*damper[K], error) {
 // charge adds one change to key's penalty. For a suppressed key it returns when the penalty will be down to Reuse.
 func (d *damper[K]) charge(key K, now time.Duration) (reuseAt time.Duration, suppressed bool) {
 	d.age(now)
-	p, ok := d.recent[key]
-	if !ok {
-		p = d.older[key]
-		if len(d.recent) >= d.limit {
-			d.turn(now)
-		}
-		if d.recent == nil {
-			d.recent = map[K]penalty{}
-		}
-	}
+	p, _ := d.penalties.Get(key)
 	score := p.score * math.Exp2(float64(p.at-now)/float64(d.HalfLife))
 	if score <= d.floor {
 		score = 0
 	}
 	suppressed = p.suppressed && score > d.Reuse || score+1 >= d.Suppress
 	score = min(score+1, d.ceiling)
-	d.recent[key] = penalty{at: now, score: score, suppressed: suppressed}
+	if d.penalties.Set(key, penalty{at: now, score: score, suppressed: suppressed}) {
+		d.aged = now
+	}
 	if !suppressed {
 		return 0, false
 	}
@@ -89,11 +82,8 @@ func (d *damper[K]) decayTime(from, to float64) time.Duration {
 }
 
 func (d *damper[K]) age(now time.Duration) {
-	if now-d.turned > d.life {
-		d.turn(now)
+	if now-d.aged > d.life {
+		d.penalties.Age()
+		d.aged = now
 	}
-}
-
-func (d *damper[K]) turn(now time.Duration) {
-	d.recent, d.older, d.turned = nil, d.recent, now
 }

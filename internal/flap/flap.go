@@ -110,7 +110,7 @@ func (p *Policy[K]) Remembered() int {
 	if p.damper == nil {
 		return 0
 	}
-	return len(p.damper.recent) + len(p.damper.older)
+	return p.damper.penalties.Len()
 }
 
 // Forget releases penalties that have decayed to nothing. It changes no decision.
