@@ -12,6 +12,7 @@ import (
 
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
@@ -50,6 +51,13 @@ func (r *rig) producer(sink *kafka.Sink) *orderly.Producer {
 	must(r.T, err)
 	r.Cleanup(func() { _ = p.Close(r.ctx) })
 	return p
+}
+
+func (r *rig) peer(opts ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(r.ListenAddrs()...))...)
+	must(r.T, err)
+	r.Cleanup(client.Close)
+	return client
 }
 
 func toPartition(n int) orderly.Message {
@@ -96,14 +104,15 @@ func TestUselessFirstBrokerDoesNotKeepAMemberOut(t *testing.T) {
 	r.awaitMessage()
 }
 
-func TestAssignmentFromALaggingBrokerIsMadeAgain(t *testing.T) {
+func TestAddedPartitionIsRead(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(1, "t"))
 	must(t, r.producer(r.sink()).Send(r.ctx, toPartition(0)))
-	r.ControlKey(int16(kmsg.Metadata), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		missing := &kmsg.MetadataResponse{Version: req.GetVersion(), Topics: []kmsg.MetadataResponseTopic{{Topic: new("t"), ErrorCode: 3}}}
-		return missing, nil, req.GetVersion() < 7 // only kafka-go's own look-up
-	})
 	r.consume()
+	r.awaitMessage()
+	grow := kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "t", Count: 2}}}
+	_, err := grow.RequestWith(r.ctx, r.peer())
+	must(t, err)
+	must(t, r.producer(r.sink()).Send(r.ctx, toPartition(1)))
 	r.awaitMessage()
 }
 

@@ -1,9 +1,11 @@
-// Package kafka connects evenkeel to Kafka through segmentio/kafka-go.
+// Package kafka connects evenkeel to Kafka.
 //
-// [Source] and [Sink] serve package orderly. The Source reads committed records only, stays in its group while it
-// drains, and records in each commit which later offsets are finished too. The Sink is idempotent and waits for all
-// in-sync replicas, so its retries store no repeat and no inversion. Neither ever asks for a topic to be created.
+// [Source] and [Sink] serve package orderly, and run on franz-go. The Source reads committed records only, pauses only
+// the partitions that move at a rebalance, and never applies a saved position to another log than the one that it was
+// read from. The Sink is idempotent and waits for all in-sync replicas, so its retries store no repeat and no inversion.
+// Neither ever asks for a topic to be created. A broker's error matches kafka-go's Error and franz-go's kerr.Error.
 //
-// [NewBalancer] and [NewSelector] drop into code that has its own kafka-go Reader or Writer. [Admin] creates topics
-// with a replica plan, and plans rebalances.
+// [NewBalancer] and [NewSelector] drop into code that has its own kafka-go Reader or Writer, and [FranzBalancer] and
+// [FranzPartitioner] into code that has its own franz-go client. [Admin] creates topics with a replica plan, and plans
+// rebalances.
 package kafka

@@ -10,17 +10,20 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/evenkeel/evenkeel/core/route"
 )
 
 func TestSelectorUnderAWriter(t *testing.T) {
+	cluster := kfake.MustCluster(kfake.NumBrokers(1), kfake.SeedTopics(12, "orders"))
+	defer cluster.Close()
 	transport := &kafkago.Transport{}
 	defer transport.CloseIdleConnections()
 	var log bytes.Buffer
 	stored := make(chan kafkago.Message, 3)
 	writer := &kafkago.Writer{
-		Addr: kafkago.TCP(balancerCluster(t).ListenAddrs()...), Topic: "orders", Transport: transport,
+		Addr: kafkago.TCP(cluster.ListenAddrs()...), Topic: "orders", Transport: transport,
 		RequiredAcks: kafkago.RequireAll, BatchTimeout: time.Millisecond,
 		Balancer: NewSelector(route.Modulo, SelectorConfig{Logger: slog.New(slog.NewTextHandler(&log, nil))}),
 		Completion: func(msgs []kafkago.Message, err error) {
@@ -54,7 +57,8 @@ func TestSelectorWithoutKeys(t *testing.T) {
 	}{
 		{route.Murmur2, nil, []int{10, 11, 12, 13}},
 		{route.Single, nil, []int{10}},
-		{route.CRC32, []byte{}, []int{10}},
+		{route.CRC32, []byte{}, []int{10, 11, 12, 13}},
+		{route.JavaHash, []byte{}, []int{10}},
 		{nil, nil, []int{-1}},
 	} {
 		s := NewSelector(test.selector, SelectorConfig{Logger: slog.New(slog.DiscardHandler)})

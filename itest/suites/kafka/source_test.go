@@ -77,11 +77,9 @@ func TestStopAndHandoverDoNotWaitForAnIdlePoll(tt *testing.T) {
 	cfg := t.sourceConfig()
 	cfg.Dial = polls.dial
 	first, stopFirst := t.start(cfg, t.keep)
-	t.await("a poll", func() bool { return polls.started.Load() == 1 })
+	t.await("a poll", func() bool { return polls.started.Load() > 0 })
 	second, _ := t.start(t.sourceConfig(), t.keep)
-	t.await("the handover", func() bool {
-		return len(first.Snapshot()) == 1 && len(second.Snapshot()) == 1 && polls.started.Load() > 1
-	})
+	t.await("the handover", func() bool { return len(first.Snapshot()) == 1 && len(second.Snapshot()) == 1 })
 	stopFirst()
 	t.await("the takeover", func() bool { return len(second.Snapshot()) == 2 })
 	if n := polls.timedOut.Load(); n > 0 {

@@ -1,210 +1,202 @@
 package records
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"slices"
-	"time"
+	"sync"
 
-	"github.com/klauspost/compress/snappy/xerial"
-	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
-// maxUnpacked bounds what one compressed batch may grow to.
-const maxUnpacked = 256 << 20
+// Batch is one batch as it was fetched, still packed. Batches are unpacked one at a time, because a whole answer can
+// unpack to thousands of times its size.
+type Batch []byte
 
-// slabSize is how much small messages share of one allocation.
-const slabSize = 2 << 10
+// Cut splits off the first batch of data. It returns nil if that is not whole: a broker may cut an answer short.
+func Cut(data []byte) (first Batch, rest []byte, err error) {
+	if len(data) <= magicAt {
+		return nil, data, nil
+	}
+	size := lengthEnd + int64(binary.BigEndian.Uint32(data[lengthAt:]))
+	if size <= magicAt || Batch(data).modern() && size < headerSize {
+		return nil, nil, fmt.Errorf("the batch at offset %d is corrupt: it claims to have %d bytes", Batch(data).offset(), size)
+	}
+	if size > int64(len(data)) {
+		return nil, data, nil
+	}
+	return data[:size], data[size:], nil
+}
+
+// modern is false for the formats before Kafka 0.11.
+func (b Batch) modern() bool { return b[magicAt] >= 2 }
+
+// offset is that of a modern batch's first record, and of an old one's last.
+func (b Batch) offset() int64 { return int64(binary.BigEndian.Uint64(b)) }
+
+func (b Batch) has(attribute uint16) bool {
+	return b.modern() && binary.BigEndian.Uint16(b[attributesAt:])&attribute != 0
+}
+
+// End returns the offset that follows the batch.
+func (b Batch) End() int64 {
+	if !b.modern() {
+		return b.offset() + 1
+	}
+	return b.offset() + int64(binary.BigEndian.Uint32(b[lastOffsetDeltaAt:])) + 1
+}
+
+// Epoch returns the epoch of the leader that wrote the batch. It is negative if unknown.
+func (b Batch) Epoch() int32 {
+	if !b.modern() {
+		return -1
+	}
+	return int32(binary.BigEndian.Uint32(b[epochAt:]))
+}
 
 // Aborted is a transaction that was rolled back, as a fetch lists it.
 type Aborted = kmsg.FetchResponseTopicPartitionAbortedTransaction
 
-// Whole returns the whole batches at the start of data, and the offset that follows them. A broker may cut the last
-// batch of an answer short.
-func Whole(data []byte) (whole []byte, next int64, err error) {
-	rest := data
-	for len(rest) > magicAt {
-		first := int64(binary.BigEndian.Uint64(rest))
-		size := lengthEnd + int64(binary.BigEndian.Uint32(rest[lengthAt:]))
-		if rest[magicAt] != 2 {
-			return nil, 0, fmt.Errorf("the batch at offset %d has format %d; only format 2 (Kafka 0.11 and later) can be read", first, rest[magicAt])
-		}
-		if size < headerSize {
-			return nil, 0, fmt.Errorf("the batch at offset %d is corrupt: it claims to have %d bytes", first, size)
-		}
-		if size > int64(len(rest)) {
-			break
-		}
-		next = first + int64(binary.BigEndian.Uint32(rest[lastOffsetDeltaAt:])) + 1
-		rest = rest[size:]
+// Hide reports whether the batch is a marker or part of an aborted transaction. Given a fetch's batches in order, it
+// removes from aborted the transactions that have ended.
+func (b Batch) Hide(aborted *[]Aborted) bool {
+	if !b.has(transactional | control) {
+		return false
 	}
-	return data[:len(data)-len(rest)], next, nil
+	producer := int64(binary.BigEndian.Uint64(b[producerAt:]))
+	open := func(a Aborted) bool { return a.ProducerID == producer && a.FirstOffset <= b.offset() }
+	if b.has(control) {
+		*aborted = slices.DeleteFunc(*aborted, open)
+		return true
+	}
+	return slices.ContainsFunc(*aborted, open)
 }
 
-// Reader decodes one partition's fetched batches, a few messages at a time, and leaves out transaction markers and
-// aborted records.
-type Reader struct {
-	Topic     string
-	Partition int
+// Decoder unpacks batches. It is safe for concurrent use.
+type Decoder struct{ decompressor kgo.Decompressor }
 
-	batches  []byte
-	aborted  []Aborted          // not yet reached, in order
-	aborting map[int64]struct{} // producers that are inside an aborted transaction
-
-	batch   kmsg.RecordBatch
-	records []byte // what is left of batch
-	record  kmsg.Record
-	slab    []byte // the unused end of the last allocation
+// DecoderOptions returns the options of a client that [NewDecoder] can use.
+func DecoderOptions() []kgo.Opt {
+	return []kgo.Opt{kgo.MaxDecompressBatchBytes(client.MaxBatchBytes), kgo.WithDecompressor(kgo.DefaultDecompressor(bufferPool{}))}
 }
 
-// Reset starts on batches, which came from [Whole], and takes aborted over.
-func (r *Reader) Reset(batches []byte, aborted []Aborted) {
-	slices.SortFunc(aborted, func(a, b Aborted) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
-	*r = Reader{Topic: r.Topic, Partition: r.Partition, batches: batches, aborted: aborted}
+// NewDecoder borrows the client's decompressor, since franz-go bounds no other.
+func NewDecoder(c *kgo.Client) Decoder {
+	decompressor, _ := c.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
+	return Decoder{decompressor}
 }
 
-// Done reports whether everything has been read.
-func (r *Reader) Done() bool { return len(r.batches) == 0 && len(r.records) == 0 }
+// slabSize is how much small messages share of one allocation.
+const slabSize = 2 << 10
 
-// Read appends messages from offset from on, until msgs has limit of them or the data ends. They share no memory with
-// the batches, so one that is kept holds at most slabSize more bytes alive.
-func (r *Reader) Read(msgs []orderly.Message, from int64, limit int) ([]orderly.Message, error) {
-	for len(msgs) < limit && !r.Done() {
-		var err error
-		if len(r.records) == 0 {
-			err = r.openBatch()
-		} else if err = r.nextRecord(); err == nil && r.batch.FirstOffset+int64(r.record.OffsetDelta) >= from {
-			msgs = append(msgs, orderly.Message{})
-			r.fill(&msgs[len(msgs)-1])
-		}
-		if err != nil {
-			return msgs, fmt.Errorf("the batch at offset %d cannot be read: %w", r.batch.FirstOffset, err)
-		}
+// Decode appends the batch's messages from offset from on. They share no memory with the batch, so one that is kept
+// holds at most slabSize more bytes alive.
+func (d Decoder) Decode(msgs []driver.Message, batch Batch, queue driver.Queue, from int64) ([]driver.Message, error) {
+	s, _ := scratches.Get().(*scratch)
+	defer s.release()
+	s.decompressor, s.answer.RecordBatches = d.decompressor, batch
+	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from, Pools: s.pools}, &s.answer, s, nil)
+	err := fetched.Err
+	if errors.Is(err, kgo.ErrMaxDecompress) {
+		err = fmt.Errorf("it unpacks to more than %d MiB", client.MaxBatchBytes>>20)
+	} else if err == nil && next < batch.End() {
+		err = errors.New("a record is damaged")
+	}
+	if err != nil {
+		return msgs, fmt.Errorf("the batch at offset %d cannot be read: %w", batch.offset(), err)
+	}
+
+	copier := copier{left: max(len(batch), len(s.unpacked))}
+	msgs = slices.Grow(msgs, len(fetched.Records))
+	for _, record := range fetched.Records {
+		msgs = append(msgs, driver.Message{})
+		msg := &msgs[len(msgs)-1]
+		msg.Topic, msg.Time, msg.Origin.Queue, msg.Origin.Offset = queue.Topic, record.Timestamp, queue.ID, record.Offset
+		copier.fill(msg, record)
 	}
 	return msgs, nil
 }
 
-func (r *Reader) openBatch() error {
-	if err := r.batch.ReadFrom(r.batches); err != nil {
-		return err
-	}
-	size := lengthEnd + int(r.batch.Length)
-	if crc32.Checksum(r.batches[checksumEnd:size], castagnoli) != uint32(r.batch.CRC) {
-		return errors.New("its checksum is wrong")
-	}
-	r.batches = r.batches[size:]
-	if r.hidden() {
-		return nil
-	}
-	compression := kafkago.Compression(r.batch.Attributes & codecMask)
-	if compression == 0 || len(r.batch.Records) == 0 {
-		r.records = r.batch.Records
-		return nil
-	}
-	var err error
-	r.records, err = unpack(compression, r.batch.Records)
-	return err
+type copier struct {
+	slab []byte // the unused end of the last allocation
+	left int    // at most this much is still to be copied
 }
 
-// hidden reports whether the batch is a marker or part of an aborted transaction.
-func (r *Reader) hidden() bool {
-	b := &r.batch
-	for ; len(r.aborted) > 0 && r.aborted[0].FirstOffset <= b.FirstOffset+int64(b.LastOffsetDelta); r.aborted = r.aborted[1:] {
-		if r.aborting == nil {
-			r.aborting = map[int64]struct{}{}
-		}
-		r.aborting[r.aborted[0].ProducerID] = struct{}{}
-	}
-	if b.Attributes&control != 0 {
-		// A marker's key is a version and a type, and type 0 is an abort.
-		if r.record.ReadFrom(b.Records) == nil && len(r.record.Key) >= 4 && binary.BigEndian.Uint16(r.record.Key[2:]) == 0 {
-			delete(r.aborting, b.ProducerID)
-		}
-		return true
-	}
-	_, aborting := r.aborting[b.ProducerID]
-	return aborting && b.Attributes&transactional != 0
-}
-
-func unpack(compression kafkago.Compression, packed []byte) ([]byte, error) {
-	if compression == kafkago.Snappy {
-		return unpackSnappy(packed)
-	}
-	codec := compression.Codec()
-	if codec == nil {
-		return nil, fmt.Errorf("compression codec %d is unknown", compression)
-	}
-	reader := codec.NewReader(bytes.NewReader(packed))
-	unpacked := bytes.NewBuffer(make([]byte, 0, 4*len(packed)))
-	_, err := unpacked.ReadFrom(io.LimitReader(reader, maxUnpacked+1))
-	if err := errors.Join(err, reader.Close()); err != nil {
-		return nil, fmt.Errorf("%v: %w", compression, err)
-	}
-	if unpacked.Len() > maxUnpacked {
-		return nil, fmt.Errorf("it unpacks to more than %d MiB", maxUnpacked>>20)
-	}
-	return unpacked.Bytes(), nil
-}
-
-// unpackSnappy does without kafka-go's reader, which allocates whatever size a damaged frame claims.
-func unpackSnappy(packed []byte) (unpacked []byte, err error) {
-	// Four times is usually enough room, and snappy cannot pack more than about 22 times.
-	for _, ratio := range []int{4, 32} {
-		unpacked, err = xerial.DecodeCapped(make([]byte, 0, min(ratio*len(packed), maxUnpacked)), packed)
-		if err == nil {
-			return unpacked, nil
-		}
-	}
-	return nil, fmt.Errorf("snappy: it is damaged, or unpacks to more than %d MiB: %w", maxUnpacked>>20, err)
-}
-
-func (r *Reader) nextRecord() error {
-	length, used := binary.Varint(r.records)
-	if used <= 0 || length < 0 || length > int64(len(r.records)-used) {
-		return errors.New("a record's length is wrong")
-	}
-	size := used + int(length)
-	err := r.record.ReadFrom(r.records[:size])
-	r.records = r.records[size:]
-	return err
-}
-
-func (r *Reader) fill(msg *orderly.Message) {
-	record := &r.record
+func (c *copier) fill(msg *driver.Message, record *kgo.Record) {
 	size := len(record.Key) + len(record.Value)
 	for _, h := range record.Headers {
 		size += len(h.Value)
 	}
-	if size > len(r.slab) || r.slab == nil {
-		r.slab = make([]byte, max(size, min(slabSize, size+len(r.records))))
+	if size > len(c.slab) || c.slab == nil {
+		// A whole number of such messages leaves nothing over.
+		c.slab = make([]byte, max(size, min(slabSize-slabSize%max(size, 1), c.left)))
 	}
-	keep := func(b []byte) []byte {
-		if b == nil {
-			return nil
-		}
-		n := copy(r.slab, b)
-		b, r.slab = r.slab[:n:n], r.slab[n:]
-		return b
-	}
-	msg.Topic, msg.Key, msg.Value = r.Topic, keep(record.Key), keep(record.Value)
+	c.left -= size
+	msg.Key, msg.Value = c.keep(record.Key), c.keep(record.Value)
 	if len(record.Headers) > 0 {
-		msg.Headers = make([]orderly.Header, len(record.Headers))
+		msg.Headers = make([]driver.Header, len(record.Headers))
 		for i, h := range record.Headers {
-			msg.Headers[i] = orderly.Header{Key: h.Key, Value: keep(h.Value)}
+			msg.Headers[i] = driver.Header{Key: h.Key, Value: c.keep(h.Value)}
 		}
-	}
-	msg.Origin = orderly.Origin{Queue: r.Partition, Offset: r.batch.FirstOffset + int64(record.OffsetDelta)}
-	if r.batch.Attributes&logAppendTime != 0 {
-		msg.Time = time.UnixMilli(r.batch.MaxTimestamp)
-	} else {
-		msg.Time = time.UnixMilli(r.batch.FirstTimestamp + record.TimestampDelta64)
 	}
 }
+
+func (c *copier) keep(b []byte) []byte {
+	if b == nil {
+		return nil
+	}
+	n := copy(c.slab, b)
+	b, c.slab = c.slab[:n:n], c.slab[n:]
+	return b
+}
+
+// scratch lends franz-go the memory for one batch.
+type scratch struct {
+	decompressor kgo.Decompressor
+	pools        []kgo.Pool
+	answer       kmsg.FetchResponseTopicPartition
+	records      []kgo.Record
+	unpacked     []byte
+}
+
+var scratches = sync.Pool{New: func() any {
+	s := new(scratch)
+	s.pools = []kgo.Pool{s}
+	return s
+}}
+
+func (s *scratch) GetRecords(n int) []kgo.Record {
+	s.records = slices.Grow(s.records[:0], n)[:n]
+	return s.records
+}
+
+func (*scratch) PutRecords([]kgo.Record) {}
+
+func (s *scratch) Decompress(packed []byte, codec kgo.CompressionCodecType) (_ []byte, err error) {
+	s.unpacked, err = s.decompressor.Decompress(packed, codec)
+	return s.unpacked, err
+}
+
+func (s *scratch) release() {
+	if s.unpacked != nil {
+		bufferPool{}.PutDecompressBytes(s.unpacked)
+	}
+	s.unpacked, s.answer.RecordBatches = nil, nil
+	scratches.Put(s)
+}
+
+type bufferPool struct{}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func (bufferPool) GetDecompressBytes([]byte, kgo.CompressionCodecType) []byte {
+	buffer, _ := buffers.Get().(*[]byte)
+	return (*buffer)[:cap(*buffer)]
+}
+
+func (bufferPool) PutDecompressBytes(buffer []byte) { buffers.Put(&buffer) }

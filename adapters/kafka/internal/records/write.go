@@ -1,4 +1,4 @@
-// Package records turns messages into Kafka record batches (format 2) and back.
+// Package records turns messages into Kafka record batches and back.
 package records
 
 import (
@@ -11,24 +11,25 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // Places in a batch's header.
 const (
 	lengthAt          = 8
 	lengthEnd         = 12 // the length counts from here
+	epochAt           = 12
 	magicAt           = 16
 	checksumAt        = 17
 	checksumEnd       = 21 // the checksum covers from here
+	attributesAt      = 21
 	lastOffsetDeltaAt = 23
+	producerAt        = 43
 	headerSize        = 61
 )
 
 // Bits of a batch's attributes.
 const (
-	codecMask     = 0x07
-	logAppendTime = 0x08
 	transactional = 0x10
 	control       = 0x20
 )
@@ -43,7 +44,7 @@ type Stamp struct {
 }
 
 // Encode builds a batch of the messages, of which there is at least one, in buffer.
-func Encode(buffer []byte, msgs []orderly.Message, stamp Stamp, compression kafkago.Compression) ([]byte, error) {
+func Encode(buffer []byte, msgs []driver.Message, stamp Stamp, compression kafkago.Compression) ([]byte, error) {
 	first := msgs[0].Time.UnixMilli()
 	header := kmsg.RecordBatch{
 		PartitionLeaderEpoch: -1, Magic: 2, Attributes: int16(compression),

@@ -1,4 +1,4 @@
-package kafka
+package assign
 
 import (
 	"bytes"
@@ -38,8 +38,8 @@ type balancerGroup struct {
 	owners     map[balancerSlot]string
 }
 
-// newBalancerGroup spreads each topic's partitions over brokers 0 to 2, in racks Zone-0 to Zone-2.
-func newBalancerGroup(t *testing.T, strategy allocate.Strategy, perTopic int, topics ...string) *balancerGroup {
+// newGroup spreads each topic's partitions over brokers 0 to 2, in racks Zone-0 to Zone-2.
+func newGroup(t *testing.T, strategy allocate.Strategy, perTopic int, topics ...string) *balancerGroup {
 	g := &balancerGroup{t: t, strategy: strategy, topics: topics, balancers: map[string]*Balancer{}, forged: map[string][]byte{}}
 	for _, topic := range topics {
 		for id := range perTopic {
@@ -51,9 +51,9 @@ func newBalancerGroup(t *testing.T, strategy allocate.Strategy, perTopic int, to
 	return g
 }
 
-func (g *balancerGroup) add(id string, cfg BalancerConfig) {
+func (g *balancerGroup) add(id string, cfg Config) {
 	cfg.Logger = slog.New(slog.NewTextHandler(&g.log, nil))
-	g.ids, g.balancers[id] = append(g.ids, id), NewBalancer(g.strategy, cfg)
+	g.ids, g.balancers[id] = append(g.ids, id), New(g.strategy, cfg)
 }
 
 func (g *balancerGroup) remove(id string) {
@@ -127,12 +127,12 @@ func (g *balancerGroup) expectLog(text string) {
 }
 
 func TestBalancerLeaderRemembers(t *testing.T) {
-	g := newBalancerGroup(t, allocate.Sticky(), 500, "a", "b")
+	g := newGroup(t, allocate.Sticky(), 500, "a", "b")
 	for i := range 100 {
-		g.add(fmt.Sprintf("m%03d", i), BalancerConfig{})
+		g.add(fmt.Sprintf("m%03d", i), Config{})
 	}
 	g.rebalance()
-	g.add("m050-new", BalancerConfig{})
+	g.add("m050-new", Config{})
 	g.expectMoves("a join", 9)
 	leaving := g.count("m020")
 	g.remove("m020")
@@ -140,28 +140,28 @@ func TestBalancerLeaderRemembers(t *testing.T) {
 }
 
 func TestBalancerClaimsOutliveEveryLeader(t *testing.T) {
-	g := newBalancerGroup(t, allocate.Sticky(), 20, "a", "b", "c")
+	g := newGroup(t, allocate.Sticky(), 20, "a", "b", "c")
 	g.observe = true
 	for i := range 5 {
-		g.add(fmt.Sprint("old", i), BalancerConfig{})
+		g.add(fmt.Sprint("old", i), Config{})
 	}
 	g.rebalance()
 	for i := range 5 {
 		g.remove(g.ids[0])
 		g.expectMoves("the leader's leave", 12)
-		g.add(fmt.Sprint("new", i), BalancerConfig{})
+		g.add(fmt.Sprint("new", i), Config{})
 		g.expectMoves("its return", 12)
 	}
 }
 
 func TestBalancerNewestClaimWins(t *testing.T) {
-	g := newBalancerGroup(t, allocate.Sticky(), 12, "a")
+	g := newGroup(t, allocate.Sticky(), 12, "a")
 	g.observe = true
-	g.add("evicted", BalancerConfig{})
+	g.add("evicted", Config{})
 	g.rebalance() // it claims everything from now on
 	g.remove("evicted")
 	for _, id := range []string{"x", "y", "z"} {
-		g.add(id, BalancerConfig{})
+		g.add(id, Config{})
 		g.rebalance()
 	}
 	g.ids = append([]string{"evicted"}, g.ids...)
@@ -169,11 +169,11 @@ func TestBalancerNewestClaimWins(t *testing.T) {
 }
 
 func TestBalancerZonesAndWeights(t *testing.T) {
-	g := newBalancerGroup(t, allocate.Sticky(), 36, "a")
-	g.add("light", BalancerConfig{Zone: " ZONE-0 "})
-	g.add("heavy", BalancerConfig{Zone: "zone-0", Weight: 2})
-	g.add("one", BalancerConfig{Zone: "zone-1", Weight: 3})
-	g.add("two", BalancerConfig{Zone: "zone-2", Weight: 3})
+	g := newGroup(t, allocate.Sticky(), 36, "a")
+	g.add("light", Config{Zone: " ZONE-0 "})
+	g.add("heavy", Config{Zone: "zone-0", Weight: 2})
+	g.add("one", Config{Zone: "zone-1", Weight: 3})
+	g.add("two", Config{Zone: "zone-2", Weight: 3})
 	g.rebalance()
 	for id, want := range map[string]int{"light": 4, "heavy": 8, "one": 12, "two": 12} {
 		if got := g.count(id); got != want {
@@ -191,10 +191,10 @@ func TestBalancerBrokerRestartMovesNothing(t *testing.T) {
 	for name, newLeader := range map[string]bool{"same leader": false, "new leader": true} {
 		for _, strategy := range []allocate.Strategy{allocate.Sticky(), allocate.Nearby(allocate.Sticky())} {
 			t.Run(name+"/"+strategy.Name(), func(t *testing.T) {
-				g := newBalancerGroup(t, strategy, 30, "a")
+				g := newGroup(t, strategy, 30, "a")
 				g.observe = true
 				for i := range 7 {
-					g.add(fmt.Sprint("m", i), BalancerConfig{Zone: fmt.Sprint("zone-", i%3)})
+					g.add(fmt.Sprint("m", i), Config{Zone: fmt.Sprint("zone-", i%3)})
 				}
 				g.rebalance()
 				healthy := slices.Clone(g.partitions)
@@ -216,27 +216,27 @@ func TestBalancerBrokerRestartMovesNothing(t *testing.T) {
 }
 
 func TestBalancerNamesOutliveMemberIDs(t *testing.T) {
-	g := newBalancerGroup(t, allocate.Stable(), 40, "a")
+	g := newGroup(t, allocate.Stable(), 40, "a")
 	for i := range 5 {
-		g.add(fmt.Sprint("id", i), BalancerConfig{Name: fmt.Sprint("pod-", i)})
+		g.add(fmt.Sprint("id", i), Config{Name: fmt.Sprint("pod-", i)})
 	}
 	g.rebalance()
 	share := g.count("id2")
 	g.remove("id2")
-	g.add("another-id", BalancerConfig{Name: "pod-2"})
+	g.add("another-id", Config{Name: "pod-2"})
 	g.expectMoves("a restart under one name", share)
 
-	g.add("twin", BalancerConfig{Name: "pod-2"})
-	g.add("impostor", BalancerConfig{Name: "twin"})
+	g.add("twin", Config{Name: "pod-2"})
+	g.add("impostor", Config{Name: "twin"})
 	g.rebalance()
 	g.expectLog("not unique")
 }
 
 func TestBalancerSurvivesGarbage(t *testing.T) {
-	g := newBalancerGroup(t, allocate.Sticky(), 9, "a", "b")
+	g := newGroup(t, allocate.Sticky(), 9, "a", "b")
 	g.observe = true
 	for _, id := range []string{"leader", "noisy", "quiet"} {
-		g.add(id, BalancerConfig{Zone: "zone-1"})
+		g.add(id, Config{Zone: "zone-1"})
 	}
 	g.rebalance()
 	valid, _ := g.balancers["quiet"].UserData()
@@ -259,8 +259,8 @@ func TestBalancerSurvivesGarbage(t *testing.T) {
 }
 
 func TestBalancerMixedSubscriptions(t *testing.T) {
-	g := newBalancerGroup(t, allocate.Sticky(), 2, "a", "b")
-	got := NewBalancer(g.strategy, BalancerConfig{}).AssignGroups([]kafkago.GroupMember{
+	g := newGroup(t, allocate.Sticky(), 2, "a", "b")
+	got := New(g.strategy, Config{}).AssignGroups([]kafkago.GroupMember{
 		{ID: "first", Topics: []string{"a"}}, {ID: "second", Topics: []string{"b"}}, {ID: "idle"},
 	}, g.partitions)
 	want := kafkago.GroupMemberAssignments{"first": {"a": {0, 1}}, "second": {"b": {0, 1}}}
@@ -284,17 +284,17 @@ func (s balancerFragile) Allocate(group allocate.Group) (allocate.Plan, error) {
 
 func TestBalancerFallsBackWhenTheStrategyFails(t *testing.T) {
 	for _, fail := range []func() error{func() error { return errors.New("boom") }, func() error { panic("boom") }} {
-		g := newBalancerGroup(t, balancerFragile{allocate.Average(), fail}, 6, "a")
-		g.add("x", BalancerConfig{})
-		g.add("y", BalancerConfig{})
+		g := newGroup(t, balancerFragile{allocate.Average(), fail}, 6, "a")
+		g.add("x", Config{})
+		g.add("y", Config{})
 		g.rebalance()
 		g.expectLog("boom")
 	}
 }
 
 func TestBalancerReportsAMissingTopic(t *testing.T) {
-	g := newBalancerGroup(t, allocate.Sticky(), 0)
-	g.add("x", BalancerConfig{})
+	g := newGroup(t, allocate.Sticky(), 0)
+	g.add("x", Config{})
 	g.balancers["x"].AssignGroups([]kafkago.GroupMember{{ID: "x", Topics: []string{"a"}}, {ID: "y", Topics: []string{"absent"}}}, nil)
 	g.expectLog("absent")
 }
@@ -303,19 +303,19 @@ func TestBalancerRefusesBadConfiguration(t *testing.T) {
 	for _, test := range []struct {
 		cause    string
 		strategy allocate.Strategy
-		cfg      BalancerConfig
+		cfg      Config
 	}{
-		{"strategy is nil", nil, BalancerConfig{}},
-		{"Nearby", allocate.Nearby(nil), BalancerConfig{}},
-		{"BalancerConfig.Weight", allocate.Sticky(), BalancerConfig{Weight: -1}},
-		{"BalancerConfig.Weight", allocate.Sticky(), BalancerConfig{Weight: 1_000_001}},
-		{"BalancerConfig.Zone", allocate.Sticky(), BalancerConfig{Zone: strings.Repeat("z", 256)}},
-		{"BalancerConfig.Group", allocate.Sticky(), BalancerConfig{Group: "billing"}},
-		{"BalancerConfig.Brokers", allocate.Sticky(), BalancerConfig{Brokers: []string{" "}}},
+		{"strategy is nil", nil, Config{}},
+		{"Nearby", allocate.Nearby(nil), Config{}},
+		{"BalancerConfig.Weight", allocate.Sticky(), Config{Weight: -1}},
+		{"BalancerConfig.Weight", allocate.Sticky(), Config{Weight: 1_000_001}},
+		{"BalancerConfig.Zone", allocate.Sticky(), Config{Zone: strings.Repeat("z", 256)}},
+		{"BalancerConfig.Group", allocate.Sticky(), Config{Group: "billing"}},
+		{"BalancerConfig.Brokers", allocate.Sticky(), Config{Brokers: []string{" "}}},
 	} {
 		var log bytes.Buffer
 		test.cfg.Logger = slog.New(slog.NewTextHandler(&log, nil))
-		b := NewBalancer(test.strategy, test.cfg)
+		b := New(test.strategy, test.cfg)
 		b.Observe(&kafkago.Generation{})
 		_, err := b.UserData()
 		if err == nil || !errors.Is(err, b.Err()) || !strings.Contains(err.Error(), test.cause) || !strings.Contains(log.String(), test.cause) {
@@ -325,7 +325,7 @@ func TestBalancerRefusesBadConfiguration(t *testing.T) {
 }
 
 func TestBalancerGoldenUserData(t *testing.T) {
-	b := NewBalancer(allocate.Sticky(), BalancerConfig{Zone: "eu", Weight: 300, Name: "p0"})
+	b := New(allocate.Sticky(), Config{Zone: "eu", Weight: 300, Name: "p0"})
 	b.Observe(&kafkago.Generation{ID: 7, Assignments: map[string][]kafkago.PartitionAssignment{
 		"123456789": {{ID: 200}, {ID: 3}, {ID: 4}}, "idle": {},
 	}})
@@ -337,7 +337,10 @@ func TestBalancerGoldenUserData(t *testing.T) {
 	if got := b.ProtocolName(); got != "evenkeel-sticky" {
 		t.Errorf("protocol = %q", got)
 	}
-	if decoded, ok := decodeBalancerUserData(append(data, "a later field"...)); !ok || !reflect.DeepEqual(decoded, b.self) {
+	if decoded, ok := decodeUserData(append(data, "\x00a later field"...)); !ok || !reflect.DeepEqual(decoded, b.self) {
 		t.Errorf("decoded %+v, %v; want %+v", decoded, ok, b.self)
+	}
+	if got := hex.EncodeToString(b.franzUserData(nil, 0, true)); got != want+"01" {
+		t.Errorf("while holding partitions, user data = %s", got)
 	}
 }

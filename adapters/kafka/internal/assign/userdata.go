@@ -1,4 +1,4 @@
-package kafka
+package assign
 
 import (
 	"encoding/binary"
@@ -10,54 +10,63 @@ import (
 	"github.com/evenkeel/evenkeel/core/allocate"
 )
 
-// balancerMagic opens user data: "ek" and the format's version.
-const balancerMagic = "ek\x01"
+// magic opens user data: "ek" and the format's version.
+const magic = "ek\x01"
 
-// balancerUserData is what a member tells the leader when it joins. On the wire
+// userData is what a member tells the leader when it joins. On the wire
 // it is the magic and then the fields in this order, numbers as unsigned varints
 // and the rest with such a length in front. Later releases may append fields.
-type balancerUserData struct {
+type userData struct {
 	weight int
 	token  uint64 // tells one join from all others in a group's description; 0 if nobody will look
 	epoch  uint64 // the newer of two claims to a partition has the greater epoch
 	zone   string
 	name   string
-	claims []byte // see encodeBalancerClaims; left encoded until the partitions are known
+	claims []byte // see encodeClaims; left encoded until the partitions are known
+	// holding says that the member is still working on its partitions, although the protocol is eager. It is the
+	// lowest bit of a number that is left out if it is 0.
+	holding bool
 }
 
-func (d balancerUserData) encode() []byte {
-	data := []byte(balancerMagic)
+func (d userData) encode() []byte {
+	data := []byte(magic)
 	for _, number := range []uint64{uint64(d.weight), d.token, d.epoch} {
 		data = binary.AppendUvarint(data, number)
 	}
 	for _, field := range [][]byte{[]byte(d.zone), []byte(d.name), d.claims} {
 		data = append(binary.AppendUvarint(data, uint64(len(field))), field...)
 	}
+	if d.holding {
+		data = binary.AppendUvarint(data, 1)
+	}
 	return data
 }
 
-// decodeBalancerUserData returns the zero value and false for anything unreadable.
-func decodeBalancerUserData(data []byte) (balancerUserData, bool) {
-	r := balancerReader{data: data}
-	magic := r.take(uint64(len(balancerMagic)))
+// decodeUserData returns the zero value and false for anything unreadable.
+func decodeUserData(data []byte) (userData, bool) {
+	r := reader{data: data}
+	opening := r.take(uint64(len(magic)))
 	weight, token, epoch := r.number(), r.number(), r.number()
 	zone, name, claims := r.take(r.number()), r.take(r.number()), r.take(r.number())
-	if r.failed || string(magic) != balancerMagic || weight > allocate.MaxWeight {
-		return balancerUserData{}, false
+	if r.failed || string(opening) != magic || weight > allocate.MaxWeight {
+		return userData{}, false
 	}
-	return balancerUserData{weight: int(weight), token: token, epoch: epoch, zone: string(zone), name: string(name), claims: claims}, true
+	return userData{
+		weight: int(weight), token: token, epoch: epoch, zone: string(zone), name: string(name), claims: claims,
+		holding: r.number()&1 != 0,
+	}, true
 }
 
-// balancerTopicKey stands for a topic's name, which would otherwise be most of
+// topicKey stands for a topic's name, which would otherwise be most of
 // the user data. Two topics with one key share their history, which costs moves.
-func balancerTopicKey(topic string) uint32 { return crc32.ChecksumIEEE([]byte(topic)) }
+func topicKey(topic string) uint32 { return crc32.ChecksumIEEE([]byte(topic)) }
 
-// encodeBalancerClaims writes, for each topic, its key in 4 bytes, the number of
+// encodeClaims writes, for each topic, its key in 4 bytes, the number of
 // partitions, and each partition's distance from the one before it.
-func encodeBalancerClaims(owned map[string][]int) []byte {
+func encodeClaims(owned map[string][]int) []byte {
 	var claims []byte
 	for _, topic := range slices.Sorted(maps.Keys(owned)) {
-		claims = binary.BigEndian.AppendUint32(claims, balancerTopicKey(topic))
+		claims = binary.BigEndian.AppendUint32(claims, topicKey(topic))
 		claims = binary.AppendUvarint(claims, uint64(len(owned[topic])))
 		previous := 0
 		for _, partition := range slices.Sorted(slices.Values(owned[topic])) {
@@ -68,9 +77,9 @@ func encodeBalancerClaims(owned map[string][]int) []byte {
 	return claims
 }
 
-// decodeBalancerClaim reads the first topic of claims, and appends its partitions to buffer.
+// decodeClaim reads the first topic of claims, and appends its partitions to buffer.
 // At a fault it returns the partitions so far, and no rest.
-func decodeBalancerClaim(claims []byte, buffer []int) (topicKey uint32, partitions []int, rest []byte) {
+func decodeClaim(claims []byte, buffer []int) (topicKey uint32, partitions []int, rest []byte) {
 	if len(claims) < 4 {
 		return 0, buffer, nil
 	}
@@ -91,25 +100,25 @@ func decodeBalancerClaim(claims []byte, buffer []int) (topicKey uint32, partitio
 	return topicKey, buffer, claims[at:]
 }
 
-// balancerReader yields zero values once it has failed, so callers check only at the end.
-type balancerReader struct {
+// reader yields zero values once it has failed, so callers check only at the end.
+type reader struct {
 	data   []byte
 	failed bool
 }
 
-func (r *balancerReader) number() uint64 {
+func (r *reader) number() uint64 {
 	number, size := binary.Uvarint(r.data)
 	if size <= 0 {
-		*r = balancerReader{failed: true}
+		*r = reader{failed: true}
 		return 0
 	}
 	r.data = r.data[size:]
 	return number
 }
 
-func (r *balancerReader) take(size uint64) []byte {
+func (r *reader) take(size uint64) []byte {
 	if size > uint64(len(r.data)) {
-		*r = balancerReader{failed: true}
+		*r = reader{failed: true}
 		return nil
 	}
 	taken := r.data[:size]

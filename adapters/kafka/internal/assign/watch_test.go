@@ -1,4 +1,4 @@
-package kafka
+package assign
 
 import (
 	"context"
@@ -46,9 +46,9 @@ func startBalancerReader(t *testing.T, cluster *kfake.Cluster, balancers ...kafk
 	t.Cleanup(func() { _ = reader.Close() })
 }
 
-func newWatchingBalancer(t *testing.T, cluster *kfake.Cluster, cfg BalancerConfig) *Balancer {
+func newWatchingBalancer(t *testing.T, cluster *kfake.Cluster, cfg Config) *Balancer {
 	cfg.Brokers = cluster.ListenAddrs()
-	b := NewBalancer(allocate.Sticky(), cfg)
+	b := New(allocate.Sticky(), cfg)
 	t.Cleanup(func() { _ = b.Close() })
 	return b
 }
@@ -56,7 +56,7 @@ func newWatchingBalancer(t *testing.T, cluster *kfake.Cluster, cfg BalancerConfi
 func TestBalancerLearnsItsShareUnderAReader(t *testing.T) {
 	t.Parallel()
 	cluster := balancerCluster(t)
-	told, searching := newWatchingBalancer(t, cluster, BalancerConfig{Group: "billing"}), newWatchingBalancer(t, cluster, BalancerConfig{Weight: 2})
+	told, searching := newWatchingBalancer(t, cluster, Config{Group: "billing"}), newWatchingBalancer(t, cluster, Config{Weight: 2})
 	startBalancerReader(t, cluster, told)
 	startBalancerReader(t, cluster, searching)
 
@@ -64,7 +64,7 @@ func TestBalancerLearnsItsShareUnderAReader(t *testing.T) {
 		claimed, sizes := map[int]bool{}, [2]int{}
 		for i, b := range []*Balancer{told, searching} {
 			b.mu.Lock()
-			_, partitions, _ := decodeBalancerClaim(b.self.claims, nil)
+			_, partitions, _ := decodeClaim(b.self.claims, nil)
 			for _, partition := range partitions {
 				claimed[partition], sizes[i] = true, sizes[i]+1
 			}
@@ -77,7 +77,7 @@ func TestBalancerLearnsItsShareUnderAReader(t *testing.T) {
 func TestBalancerLearnsThePlanOfAnotherProtocol(t *testing.T) {
 	t.Parallel()
 	cluster := balancerCluster(t)
-	b := newWatchingBalancer(t, cluster, BalancerConfig{Group: "billing"})
+	b := newWatchingBalancer(t, cluster, Config{Group: "billing"})
 	startBalancerReader(t, cluster, kafkago.RangeGroupBalancer{})
 	startBalancerReader(t, cluster, b, kafkago.RangeGroupBalancer{})
 
@@ -109,7 +109,7 @@ func TestBalancerReportsARefusedDescription(t *testing.T) {
 		}}, nil, true
 	})
 	lines := make(balancerLogLines, 8)
-	b := newWatchingBalancer(t, cluster, BalancerConfig{Group: "billing", Logger: slog.New(slog.NewTextHandler(lines, nil))})
+	b := newWatchingBalancer(t, cluster, Config{Group: "billing", Logger: slog.New(slog.NewTextHandler(lines, nil))})
 	if _, err := b.UserData(); err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-package kafka
+package assign
 
 import (
 	"reflect"
@@ -10,18 +10,18 @@ import (
 
 // FuzzUserData has one member of three send anything at all.
 func FuzzUserData(f *testing.F) {
-	claims := encodeBalancerClaims(map[string][]int{"a": {0, 2, 900}, "b": {1}})
-	f.Add(balancerUserData{weight: 2, token: 7, epoch: 3, zone: "zone-1", name: "two", claims: claims}.encode())
-	f.Add([]byte(balancerMagic))
+	claims := encodeClaims(map[string][]int{"a": {0, 2, 900}, "b": {1}})
+	f.Add(userData{weight: 2, token: 7, epoch: 3, zone: "zone-1", name: "two", claims: claims}.encode())
+	f.Add([]byte(magic))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if first, ok := decodeBalancerUserData(data); ok {
-			if second, _ := decodeBalancerUserData(first.encode()); !reflect.DeepEqual(first, second) {
+		if first, ok := decodeUserData(data); ok {
+			if second, _ := decodeUserData(first.encode()); !reflect.DeepEqual(first, second) {
 				t.Errorf("%+v came back as %+v", first, second)
 			}
 		}
-		g := newBalancerGroup(t, allocate.Sticky(), 4, "a", "b")
+		g := newGroup(t, allocate.Sticky(), 4, "a", "b")
 		for _, id := range []string{"one", "two", "three"} {
-			g.add(id, BalancerConfig{})
+			g.add(id, Config{})
 		}
 		g.forged["three"] = data
 		g.rebalance()

@@ -1,4 +1,4 @@
-package kafka
+package assign
 
 import (
 	"cmp"
@@ -11,41 +11,42 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
-	"github.com/evenkeel/evenkeel/adapters/kafka/internal/wire"
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
 	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
 const (
-	balancerFirstPause   = 50 * time.Millisecond
-	balancerLongestPause = time.Second
+	firstPause   = 50 * time.Millisecond
+	longestPause = time.Second
 	// Under another protocol nothing shows whether the join has arrived, so early sightings are not final.
-	balancerJoinTime = 3 * time.Second
+	joinTime = 3 * time.Second
 	// Four times kafka-go's default rebalance timeout. It also bounds the life of a watch that nobody closes.
-	balancerWatchLimit = 2 * time.Minute
+	watchLimit = 2 * time.Minute
 )
 
-// balancerWatcher learns the outcome of each join from DescribeGroups. It has to
+// watcher learns the outcome of each join from DescribeGroups. It has to
 // ask while the group is stable: brokers hide assignments during a rebalance.
-type balancerWatcher struct {
+type watcher struct {
 	balancer *Balancer
-	cfg      BalancerConfig // Group is filled in once found, by the one running watch
+	cfg      Config // Group is filled in once found, by the one running watch
 
 	mu     sync.Mutex
 	stop   func() // ends the running watch and waits for it
 	closed bool
 }
 
-func newBalancerWatcher(balancer *Balancer, cfg BalancerConfig) (*balancerWatcher, error) {
-	var err error
-	if cfg.Brokers, err = wire.Addresses(cfg.Brokers); err != nil {
-		return nil, fmt.Errorf("BalancerConfig.Brokers: %w", err)
+func newWatcher(balancer *Balancer, cfg Config) (*watcher, error) {
+	clean, err := client.Config{Brokers: cfg.Brokers, TLS: cfg.TLS}.Clean()
+	if err != nil {
+		return nil, fmt.Errorf("BalancerConfig.%w", err)
 	}
-	return &balancerWatcher{balancer: balancer, cfg: cfg, stop: func() {}}, nil
+	cfg.Brokers, cfg.TLS = clean.Brokers, clean.TLS
+	return &watcher{balancer: balancer, cfg: cfg, stop: func() {}}, nil
 }
 
 // restart watches for the join that is about to be sent, and returns the token that it must carry.
-func (w *balancerWatcher) restart() uint64 {
+func (w *watcher) restart() uint64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stop()
@@ -53,7 +54,7 @@ func (w *balancerWatcher) restart() uint64 {
 		return 0
 	}
 	token := rand.Uint64() | 1
-	ctx, cancel := context.WithTimeout(context.Background(), balancerWatchLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), watchLimit)
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer cancel()
@@ -66,23 +67,23 @@ func (w *balancerWatcher) restart() uint64 {
 	return token
 }
 
-func (w *balancerWatcher) close() {
+func (w *watcher) close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.closed = true
 	w.stop()
 }
 
-func (w *balancerWatcher) watch(ctx context.Context, token uint64) {
+func (w *watcher) watch(ctx context.Context, token uint64) {
 	transport := &kafkago.Transport{TLS: w.cfg.TLS, SASL: w.cfg.SASL, MetadataTopics: []string{}}
 	defer transport.CloseIdleConnections()
 	client := &kafkago.Client{Addr: kafkago.TCP(w.cfg.Brokers...), Transport: transport}
 
 	const failuresBeforeLog = 6 // a new cluster needs a moment to elect coordinators
 	failures, started := 0, time.Now()
-	for pause := retry.New(balancerFirstPause, balancerLongestPause); pause.Wait(ctx); {
+	for pause := retry.New(firstPause, longestPause); pause.Wait(ctx); {
 		sighting, err := w.look(ctx, client, token)
-		if sighting == balancerSawJoin || sighting == balancerSawOtherProtocol && time.Since(started) > balancerJoinTime {
+		if sighting == sawJoin || sighting == sawOtherProtocol && time.Since(started) > joinTime {
 			w.balancer.logger.Debug("kafka: learned the group's assignments", "group", w.cfg.Group)
 			return
 		}
@@ -99,37 +100,37 @@ func (w *balancerWatcher) watch(ctx context.Context, token uint64) {
 	}
 }
 
-// balancerSighting is what a description of the group revealed.
-type balancerSighting int
+// outcome is what a description of the group revealed.
+type outcome int
 
 const (
-	balancerSawNothing balancerSighting = iota
-	balancerSawJoin
-	balancerSawOtherProtocol
+	sawNothing outcome = iota
+	sawJoin
+	sawOtherProtocol
 )
 
-func (w *balancerWatcher) look(ctx context.Context, client *kafkago.Client, token uint64) (balancerSighting, error) {
+func (w *watcher) look(ctx context.Context, client *kafkago.Client, token uint64) (outcome, error) {
 	groups, err := w.candidates(ctx, client)
 	if err != nil || len(groups) == 0 {
-		return balancerSawNothing, err
+		return sawNothing, err
 	}
 	described, err := client.DescribeGroups(ctx, &kafkago.DescribeGroupsRequest{GroupIDs: groups})
 	if err != nil {
-		return balancerSawNothing, err
+		return sawNothing, err
 	}
 	for _, group := range described.Groups {
 		if group.GroupID == w.cfg.Group && group.Error != nil {
-			return balancerSawNothing, group.Error
+			return sawNothing, group.Error
 		}
-		if sighting := w.learn(group, token); sighting != balancerSawNothing {
+		if sighting := w.learn(group, token); sighting != sawNothing {
 			w.cfg.Group = group.GroupID
 			return sighting, nil
 		}
 	}
-	return balancerSawNothing, nil
+	return sawNothing, nil
 }
 
-func (w *balancerWatcher) candidates(ctx context.Context, client *kafkago.Client) ([]string, error) {
+func (w *watcher) candidates(ctx context.Context, client *kafkago.Client) ([]string, error) {
 	if w.cfg.Group != "" {
 		return []string{w.cfg.Group}, nil
 	}
@@ -147,15 +148,15 @@ func (w *balancerWatcher) candidates(ctx context.Context, client *kafkago.Client
 }
 
 // learn takes history from group, if it is this member's and is stable.
-func (w *balancerWatcher) learn(group kafkago.DescribeGroupsResponseGroup, token uint64) balancerSighting {
+func (w *watcher) learn(group kafkago.DescribeGroupsResponseGroup, token uint64) outcome {
 	if group.GroupState != "Stable" {
-		return balancerSawNothing
+		return sawNothing
 	}
 	queues := map[string][]allocate.Queue{}
 	var own map[string][]int
 	otherProtocol := true
 	for _, member := range group.Members {
-		data, ours := decodeBalancerUserData(member.MemberMetadata.UserData)
+		data, ours := decodeUserData(member.MemberMetadata.UserData)
 		otherProtocol = otherProtocol && !ours
 		id, owned := cmp.Or(data.name, member.MemberID), map[string][]int{}
 		for _, topic := range member.MemberAssignments.Topics {
@@ -168,19 +169,19 @@ func (w *balancerWatcher) learn(group kafkago.DescribeGroupsResponseGroup, token
 			own = owned
 		}
 	}
-	var sighting balancerSighting
+	var sighting outcome
 	switch {
 	case own != nil:
 		// A description has no generation, so the clock orders these claims.
 		w.balancer.claim(uint64(time.Now().UnixMilli()), own)
-		sighting = balancerSawJoin
+		sighting = sawJoin
 	case otherProtocol && group.GroupID == w.cfg.Group:
 		// While a rolling switch keeps the group on another protocol, no token shows.
 		// The whole plan still lets the switch itself move as little as it can.
 		w.balancer.claim(0, nil)
-		sighting = balancerSawOtherProtocol
+		sighting = sawOtherProtocol
 	default:
-		return balancerSawNothing
+		return sawNothing
 	}
 	plan, _ := allocate.NewPlan(queues) // one that gives a partition two owners counts as no history
 	w.balancer.remember(plan)

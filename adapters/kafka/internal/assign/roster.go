@@ -1,4 +1,4 @@
-package kafka
+package assign
 
 import (
 	"cmp"
@@ -17,11 +17,11 @@ type compactGroup = compact.Group[allocate.Plan, allocate.Strategy]
 
 var compactor = allocate.Sticky().(compact.Maker[allocate.Member, allocate.Plan, allocate.Strategy])
 
-// balancerRoster translates between a Kafka group and a strategy's view of it.
-type balancerRoster struct {
-	members   []allocate.Member  // as the strategy sees them: by name, where they have one
-	memberIDs []string           // parallel to members
-	userData  []balancerUserData // parallel to members
+// roster translates between a Kafka group and a strategy's view of it.
+type roster struct {
+	members   []allocate.Member // as the strategy sees them: by name, where they have one
+	memberIDs []string          // parallel to members
+	userData  []userData        // parallel to members
 
 	zoned bool // some member has a zone
 
@@ -29,18 +29,18 @@ type balancerRoster struct {
 	repeated   []string // names
 }
 
-func newBalancerRoster(members []kafkago.GroupMember) *balancerRoster {
-	r := &balancerRoster{
+func newRoster(members []kafkago.GroupMember) *roster {
+	r := &roster{
 		members:   make([]allocate.Member, 0, len(members)),
 		memberIDs: make([]string, 0, len(members)),
-		userData:  make([]balancerUserData, 0, len(members)),
+		userData:  make([]userData, 0, len(members)),
 	}
 	names := make([]string, 0, len(members))
 	for _, member := range members {
 		if len(member.Topics) == 0 {
 			continue // to a strategy, no topics would mean all of them
 		}
-		data, ok := decodeBalancerUserData(member.UserData)
+		data, ok := decodeUserData(member.UserData)
 		if !ok && len(member.UserData) > 0 {
 			r.unreadable = append(r.unreadable, member.ID)
 		}
@@ -52,15 +52,15 @@ func newBalancerRoster(members []kafkago.GroupMember) *balancerRoster {
 	return r
 }
 
-// balancerZones finds the zones of partitions: the rack of the preferred replica.
-type balancerZones struct {
+// zoneFinder finds the zones of partitions: the rack of the preferred replica.
+type zoneFinder struct {
 	racks map[int]string // by broker id; kept between rebalances, because metadata omits a broker that is down
 	// lent stands in for the rack of a broker that has been down for as long as racks was kept.
 	lent    func(partition *kafkago.Partition) string
 	unknown bool // some partition needed lent
 }
 
-func (z *balancerZones) of(partition *kafkago.Partition) string {
+func (z *zoneFinder) of(partition *kafkago.Partition) string {
 	if len(partition.Replicas) == 0 {
 		return ""
 	}
@@ -76,13 +76,13 @@ func (z *balancerZones) of(partition *kafkago.Partition) string {
 	return rack
 }
 
-// balancerRuns lists partitions as runs. With nil zones it joins them and leaves their replicas unread, which is much faster.
-func balancerRuns(partitions []kafkago.Partition, zones *balancerZones) iter.Seq[compact.Run] {
+// runs lists partitions as runs. With nil zones it joins them and leaves their replicas unread, which is much faster.
+func runs(partitions []kafkago.Partition, zones *zoneFinder) iter.Seq[compact.Run] {
 	return func(yield func(compact.Run) bool) {
 		for rest := partitions; len(rest) > 0; {
 			run := compact.Run{Topic: rest[0].Topic, First: rest[0].ID, Count: 1}
 			if zones == nil {
-				run.Count = balancerRunLength(rest)
+				run.Count = runLength(rest)
 			} else {
 				run.Zone = zones.of(&rest[0])
 			}
@@ -94,8 +94,8 @@ func balancerRuns(partitions []kafkago.Partition, zones *balancerZones) iter.Seq
 	}
 }
 
-// balancerRunLength counts how many of the first partitions are of one topic and have consecutive ids.
-func balancerRunLength(partitions []kafkago.Partition) int {
+// runLength counts how many of the first partitions are of one topic and have consecutive ids.
+func runLength(partitions []kafkago.Partition) int {
 	topic, first := partitions[0].Topic, partitions[0].ID
 	for n := 1; n < len(partitions); n++ {
 		if p := &partitions[n]; p.ID != first+n || p.Topic != topic {
@@ -106,14 +106,14 @@ func balancerRunLength(partitions []kafkago.Partition) int {
 }
 
 // rebalance puts the group together for strategy, and adds what partitions say of brokers' racks to racks.
-func (r *balancerRoster) rebalance(
+func (r *roster) rebalance(
 	strategy allocate.Strategy, partitions []kafkago.Partition, racks map[int]string, remembered allocate.Plan,
 ) (compactGroup, error) {
-	zones := &balancerZones{racks: racks}
+	zones := &zoneFinder{racks: racks}
 	if strategy == allocate.Stable() || strategy == allocate.Sticky() && !r.zoned {
 		zones = nil // they would change nothing
 	}
-	rebalance, err := compactor.Compact(r.members, balancerRuns(partitions, zones))
+	rebalance, err := compactor.Compact(r.members, runs(partitions, zones))
 	if err != nil || !allocate.NeedsHistory(strategy) {
 		return rebalance, err
 	}
@@ -131,14 +131,14 @@ func (r *balancerRoster) rebalance(
 		owner, _ := previous.Owner(allocate.Queue{Topic: partition.Topic, ID: partition.ID})
 		return zoneOf[owner]
 	}
-	if rebalance, err = compactor.Compact(r.members, balancerRuns(partitions, zones)); err == nil {
+	if rebalance, err = compactor.Compact(r.members, runs(partitions, zones)); err == nil {
 		rebalance.Recall(previous, nil)
 	}
 	return rebalance, err
 }
 
 // addHistory gives each partition to its newest claimant, or else to its remembered owner.
-func (r *balancerRoster) addHistory(rebalance compactGroup, remembered allocate.Plan) {
+func (r *roster) addHistory(rebalance compactGroup, remembered allocate.Plan) {
 	claimants := make([]int, 0, len(r.members))
 	for member := range r.userData {
 		if len(r.userData[member].claims) > 0 {
@@ -155,13 +155,13 @@ func (r *balancerRoster) addHistory(rebalance compactGroup, remembered allocate.
 
 	topics := map[uint32]int{}
 	for i, topic := range rebalance.Topics() {
-		topics[balancerTopicKey(topic)] = i
+		topics[topicKey(topic)] = i
 	}
 	var buffer []int
 	for _, member := range claimants { // a later claim overrides an earlier one
 		for claims := r.userData[member].claims; len(claims) > 0; {
 			var key uint32
-			key, buffer, claims = decodeBalancerClaim(claims, buffer[:0])
+			key, buffer, claims = decodeClaim(claims, buffer[:0])
 			if topic, ok := topics[key]; ok {
 				rebalance.Claim(member, topic, buffer...)
 			}
@@ -170,7 +170,7 @@ func (r *balancerRoster) addHistory(rebalance compactGroup, remembered allocate.
 }
 
 // assignments puts each member's partitions under its member id.
-func (r *balancerRoster) assignments(shares []map[string][]int) kafkago.GroupMemberAssignments {
+func (r *roster) assignments(shares []map[string][]int) kafkago.GroupMemberAssignments {
 	assignments := make(kafkago.GroupMemberAssignments, len(shares))
 	for i, share := range shares {
 		assignments[r.memberIDs[i]] = share

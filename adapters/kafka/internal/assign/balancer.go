@@ -1,0 +1,212 @@
+// Package assign runs an allocation strategy in a Kafka group, for the Source and for both clients' drop-ins.
+package assign
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/sasl"
+
+	"github.com/evenkeel/evenkeel/adapters/internal/membership"
+	"github.com/evenkeel/evenkeel/core/allocate"
+)
+
+// Config is kafka.BalancerConfig, which documents it.
+type Config struct {
+	Zone    string
+	Weight  int
+	Name    string
+	Brokers []string
+	Group   string
+	TLS     *tls.Config
+	SASL    sasl.Mechanism
+	Logger  *slog.Logger
+}
+
+// A Balancer is one member's part in assigning: what it tells the group's leader, and what it does as the leader. It is
+// a kafka-go GroupBalancer as it stands, and a franz-go one through a [Protocol]. It is safe for concurrent use.
+type Balancer struct {
+	strategy allocate.Strategy
+	logger   *slog.Logger
+	err      error
+	watcher  *watcher // nil unless history has to be asked for
+
+	mu    sync.Mutex
+	self  userData
+	plan  allocate.Plan  // the latest plan that this member made or saw
+	racks map[int]string // by broker id; metadata omits a broker that is down
+
+	synced map[string][]int32 // under franz-go, the last assignment, until it is claimed
+}
+
+var _ kafkago.GroupBalancer = (*Balancer)(nil)
+
+// New returns a Balancer that runs strategy. A bad configuration is
+// logged at once, is returned by [Balancer.Err], and keeps the member from joining.
+func New(strategy allocate.Strategy, cfg Config) *Balancer {
+	b := &Balancer{
+		strategy: strategy,
+		logger:   cmp.Or(cfg.Logger, slog.Default()),
+		self:     userData{zone: strings.TrimSpace(cfg.Zone), name: strings.TrimSpace(cfg.Name), weight: cfg.Weight},
+		racks:    map[int]string{},
+	}
+	if err := b.configure(cfg); err != nil {
+		b.err = fmt.Errorf("kafka: %w", err)
+		b.logger.Error("kafka: the balancer cannot be used", "error", err)
+	}
+	return b
+}
+
+func (b *Balancer) configure(cfg Config) error {
+	if b.strategy == nil {
+		return errors.New("the balancer's strategy is nil")
+	}
+	if err := membership.Probe(b.strategy); err != nil {
+		return err
+	}
+	if err := membership.Check(b.self.zone, b.self.name, b.self.weight); err != nil {
+		return fmt.Errorf("BalancerConfig.%w", err)
+	}
+	if len(cfg.Brokers) == 0 {
+		if cfg.Group != "" {
+			return errors.New("BalancerConfig.Group is set, but is of no use without BalancerConfig.Brokers")
+		}
+		return nil
+	}
+	watcher, err := newWatcher(b, cfg)
+	if allocate.NeedsHistory(b.strategy) {
+		b.watcher = watcher
+	}
+	return err
+}
+
+// Err reports what is wrong with the arguments of [New], or nil.
+func (b *Balancer) Err() error { return b.err }
+
+// ProtocolName implements kafka-go's GroupBalancer. It is "evenkeel-" and the strategy's name.
+func (b *Balancer) ProtocolName() string {
+	if b.strategy == nil {
+		return "evenkeel"
+	}
+	return "evenkeel-" + b.strategy.Name()
+}
+
+// UserData implements kafka-go's GroupBalancer, which calls it before each join.
+func (b *Balancer) UserData() ([]byte, error) {
+	if b.err != nil {
+		return nil, b.err
+	}
+	var token uint64
+	if b.watcher != nil {
+		token = b.watcher.restart()
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.self.token = token
+	return b.self.encode(), nil
+}
+
+// Observe records what this member was given, to report at the next join. Call
+// it with each generation that ConsumerGroup.Next returns, before starting its work.
+func (b *Balancer) Observe(generation *kafkago.Generation) {
+	if generation == nil || b.err != nil || !allocate.NeedsHistory(b.strategy) {
+		return
+	}
+	owned := make(map[string][]int, len(generation.Assignments))
+	for topic, assignments := range generation.Assignments {
+		for _, assignment := range assignments {
+			owned[topic] = append(owned[topic], assignment.ID)
+		}
+	}
+	b.claim(uint64(max(generation.ID, 0)), owned)
+}
+
+func (b *Balancer) claim(epoch uint64, owned map[string][]int) {
+	claims := encodeClaims(owned)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.self.epoch, b.self.claims = epoch, claims
+}
+
+func (b *Balancer) remember(plan allocate.Plan) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.plan = plan
+}
+
+// AssignGroups implements kafka-go's GroupBalancer, which calls it on the group's
+// leader. If the strategy fails, it logs why and assigns as kafka-go's Range does.
+func (b *Balancer) AssignGroups(members []kafkago.GroupMember, partitions []kafkago.Partition) kafkago.GroupMemberAssignments {
+	if len(members) == 0 {
+		return kafkago.GroupMemberAssignments{}
+	}
+	if len(partitions) == 0 {
+		topics := map[string]bool{}
+		for _, member := range members {
+			for _, topic := range member.Topics {
+				topics[topic] = true
+			}
+		}
+		b.logger.Error("kafka: nothing to assign: kafka-go finds no partitions at all when any subscribed topic is missing",
+			"topics", slices.Sorted(maps.Keys(topics)))
+		return kafkago.GroupMemberAssignments{}
+	}
+	assignments, err := membership.Guard(func() (kafkago.GroupMemberAssignments, error) { return b.assign(members, partitions) })
+	if err != nil {
+		b.logger.Error("kafka: the strategy failed, so partitions are assigned by range", "protocol", b.ProtocolName(), "error", err)
+		return kafkago.RangeGroupBalancer{}.AssignGroups(members, partitions)
+	}
+	return assignments
+}
+
+func (b *Balancer) assign(members []kafkago.GroupMember, partitions []kafkago.Partition) (kafkago.GroupMemberAssignments, error) {
+	if b.err != nil {
+		return nil, b.err
+	}
+	roster := newRoster(members)
+	if len(roster.unreadable) > 0 {
+		b.logger.Warn("kafka: members sent unreadable user data, and count as having no zone, weight or history",
+			"members", len(roster.unreadable), "first", roster.unreadable[0])
+	}
+	if len(roster.repeated) > 0 {
+		b.logger.Warn("kafka: a member name is not unique, so its members go by their member ids", "name", roster.repeated[0])
+	}
+
+	b.mu.Lock()
+	remembered, racks := b.plan, maps.Clone(b.racks)
+	b.mu.Unlock()
+	rebalance, err := roster.rebalance(b.strategy, partitions, racks, remembered)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := rebalance.Allocate(b.strategy)
+	if err != nil {
+		return nil, err
+	}
+	b.mu.Lock()
+	b.plan, b.racks = plan, racks
+	b.mu.Unlock()
+
+	shares, assigned := rebalance.IDs(plan)
+	if assigned < len(partitions) {
+		b.logger.Warn("kafka: the strategy leaves partitions unread", "protocol", b.ProtocolName(), "unread", len(partitions)-assigned)
+	}
+	return roster.assignments(shares), nil
+}
+
+// Close ends any question that the balancer is putting to Brokers, and stops it
+// from asking again. Call it after closing the Reader. Without Brokers it does nothing.
+func (b *Balancer) Close() error {
+	if b.watcher != nil {
+		b.watcher.close()
+	}
+	return nil
+}

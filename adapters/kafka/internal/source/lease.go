@@ -1,0 +1,98 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/evenkeel/evenkeel/internal/kafka/commitmeta"
+	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/orderly/driver"
+)
+
+const commitEvery = 500 * time.Millisecond
+
+// lease is the reading of one partition from one position. A position never goes back, so a log that has been
+// truncated or replaced needs a new lease.
+type lease struct {
+	*member
+	owner *ownership
+	begin commitmeta.Commit
+	// end revokes the lease, with a [doubt] as the cause.
+	end          context.CancelCauseFunc
+	main, second *cursor
+}
+
+func (doubt) Error() string { return "the position is in doubt" }
+
+// serve returns once the ownership has ended and the partition is drained.
+func (m *member) serve(o *ownership) {
+	doubt := noDoubt
+	for pause := retry.New(retry.DefaultMin, 2*time.Second); m.running.Err() == nil; pause.Wait(o.wanted) {
+		var begin commitmeta.Commit
+		m.persist(o.wanted, "finding where to resume", func() (err error) {
+			begin, err = m.position(o.wanted, o, doubt)
+			return err
+		})
+		if o.wanted.Err() != nil || m.running.Err() != nil {
+			return
+		}
+		doubt = m.serveLease(o, begin)
+	}
+}
+
+func (m *member) serveLease(o *ownership, begin commitmeta.Commit) doubt {
+	ctx, end := context.WithCancelCause(o.wanted)
+	defer end(nil)
+	l := &lease{member: m, owner: o, begin: begin, end: end}
+	l.main = m.fetcher.open(l, busyLane, begin.Next, historyOf(begin))
+	defer func() { m.fetcher.close(l.main, l.second) }()
+	m.host.Serve(driver.Lease{
+		Queue: o.queue, Saved: progressOf(begin), Fetch: l.main.read, Save: l.save, SaveEvery: commitEvery,
+		Revoked: ctx.Done(), Lost: o.held.Done(),
+		Extras: driver.Extras{Fits: l.fits, Reread: l.reread, Unread: l.main.unread},
+	})
+	cause, _ := errors.AsType[doubt](context.Cause(ctx))
+	return cause
+}
+
+func (l *lease) save(ctx context.Context, p driver.Progress) error {
+	return l.commits.save(ctx, l.owner, l.commitOf(p))
+}
+
+func (l *lease) fits(p driver.Progress) bool { return l.commits.fits(l.commitOf(p)) }
+
+func (l *lease) reread(ctx context.Context, from, _ int64, spare []driver.Message) (driver.Fetched, error) {
+	if l.second == nil {
+		l.second = l.fetcher.open(l, rereadLane, from, history{})
+	}
+	l.second.seek(from)
+	return l.second.read(ctx, spare)
+}
+
+func (l *lease) commitOf(p driver.Progress) commitmeta.Commit {
+	read := l.main.readHistory()
+	c := commitmeta.Commit{TopicID: l.begin.TopicID, FirstRun: l.begin.FirstRun, Epochs: read.epochs, ReadTo: read.end, Next: p.Next}
+	c.Done = convert(p.Done, func(span driver.Span) commitmeta.Span { return commitmeta.Span(span) })
+	c.SetAside = convert(p.SetAside, func(key driver.SetAside) commitmeta.SetAside { return commitmeta.SetAside(key) })
+	return c
+}
+
+func progressOf(c commitmeta.Commit) driver.Progress {
+	return driver.Progress{
+		Next:     c.Next,
+		Done:     convert(c.Done, func(span commitmeta.Span) driver.Span { return driver.Span(span) }),
+		SetAside: convert(c.SetAside, func(key commitmeta.SetAside) driver.SetAside { return driver.SetAside(key) }),
+	}
+}
+
+func convert[From, To any](from []From, one func(From) To) []To {
+	if len(from) == 0 {
+		return nil
+	}
+	to := make([]To, len(from))
+	for i := range from {
+		to[i] = one(from[i])
+	}
+	return to
+}

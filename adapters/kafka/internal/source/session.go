@@ -1,0 +1,119 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
+	"github.com/evenkeel/evenkeel/internal/retry"
+)
+
+// session is what the member knows of its standing with the coordinator. The group's lock guards it.
+type session struct {
+	memberID string // empty while the member is out of its group
+	expiry   *time.Timer
+	fault    error // why it is out, or why the last probe failed
+}
+
+var (
+	errSessionOver = errors.New("no heartbeat was answered for a whole session timeout")
+	errNewMemberID = errors.New("the group had forgotten this member")
+)
+
+// enter needs the lock.
+func (g *group) enter(memberID string) {
+	if g.session.memberID == memberID {
+		return
+	}
+	g.evict(errNewMemberID)
+	g.session = session{memberID: memberID}
+	g.session.expiry = time.AfterFunc(g.cfg.SessionTimeout, func() { g.expire(memberID, errSessionOver) })
+	g.host.Health(nil)
+}
+
+// evict gives all partitions up at once. It needs the lock.
+func (g *group) evict(cause error) {
+	if g.session.memberID != "" {
+		g.session.expiry.Stop()
+		if len(g.owned) > 0 {
+			g.log.Warn("kafka: this member has lost its partitions", "error", cause)
+		}
+		for _, o := range g.owned {
+			o.lose()
+		}
+	}
+	g.session = session{fault: fmt.Errorf("the member is out of its group: %w", cause)}
+	if cause != errNewMemberID { //nolint:errorlint // never wrapped; the member is back already
+		g.host.Health(g.session.fault)
+	}
+}
+
+// expire ends the session of memberID, if that is still the current one.
+func (g *group) expire(memberID string, cause error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.session.memberID == memberID && g.alive.Err() == nil {
+		g.evict(cause)
+		g.client.ForceRebalance() // franz-go may not have noticed, and only a new assignment starts the partitions again
+	}
+}
+
+// watchSession sends heartbeats of its own. franz-go reports a lost session well after the coordinator has ended it,
+// and sends no heartbeat during a join, while handlers go on.
+func (g *group) watchSession() {
+	for retry.Sleep(g.alive, max(g.cfg.HeartbeatInterval, min(g.cfg.SessionTimeout/10, time.Second))) {
+		g.mu.Lock()
+		memberID := g.session.memberID
+		g.mu.Unlock()
+		if memberID != "" {
+			g.probe(memberID)
+		}
+		// Nobody else takes the errors that franz-go queues for a poll.
+		g.client.PollFetches(nil) //nolint:staticcheck // franz-go's way to not wait
+		fault := cmp.Or(g.fetcher.fault(), g.topics.fault())
+		g.mu.Lock()
+		g.host.Health(cmp.Or(g.session.fault, fault))
+		g.mu.Unlock()
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.session.expiry != nil {
+		g.session.expiry.Stop()
+	}
+}
+
+func (g *group) probe(memberID string) {
+	ctx, cancel := context.WithTimeout(g.alive, min(g.cfg.SessionTimeout/2, client.Timeout/2))
+	defer cancel()
+	sent := time.Now()
+	_, generation := g.client.GroupMetadata()
+	resp, err := (&kmsg.HeartbeatRequest{Group: g.cfg.Group, MemberID: memberID, Generation: generation}).RequestWith(ctx, g.client)
+	if err == nil {
+		err = client.Code(resp.ErrorCode)
+	}
+	switch {
+	case client.Is(err, kafkago.UnknownMemberId):
+		g.expire(memberID, err)
+		return
+	case client.Is(err, kafkago.IllegalGeneration):
+		return // a join has just ended
+	case client.Is(err, kafkago.RebalanceInProgress):
+		err = nil
+	case err != nil:
+		err = fmt.Errorf("the group's coordinator does not answer: %w", err)
+		g.report("heartbeat", err)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.session.memberID == memberID {
+		if g.session.fault = err; err == nil {
+			g.session.expiry.Reset(g.cfg.SessionTimeout - time.Since(sent))
+		}
+	}
+}

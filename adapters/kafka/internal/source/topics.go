@@ -1,0 +1,189 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
+	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/internal/wake"
+	"github.com/evenkeel/evenkeel/orderly/driver"
+)
+
+// topicCheckEvery is how soon a group begins to read partitions that were added, or leaves a silent ex-leader.
+const topicCheckEvery = 5 * time.Second
+
+// topics follows the subscribed topics. franz-go's own view will not do: it keeps the partitions of a deleted topic.
+type topics struct {
+	*client.Metadata
+	member *member
+	stale  chan struct{}
+
+	mu         sync.Mutex
+	subscribed []string       // sorted
+	planned    map[string]int // if this member leads, the partition counts that it has shared out
+	firstIDs   map[string]client.TopicID
+	gone       map[string]bool
+	failure    error // of the last look
+}
+
+func newTopics(m *member) *topics {
+	return &topics{
+		Metadata: client.NewMetadata(m.cluster), member: m, stale: make(chan struct{}, 1),
+		subscribed: m.cfg.Topics, firstIDs: map[string]client.TopicID{}, gone: map[string]bool{},
+	}
+}
+
+// subscribe is called before each join, which also ends this member's turn as leader.
+func (t *topics) subscribe(topics []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.subscribed, t.planned = slices.Clone(topics), nil
+}
+
+// lookSoon asks for a look ahead of the next regular one.
+func (t *topics) lookSoon() { wake.Up(t.stale) }
+
+func (t *topics) watch() {
+	pause := retry.New(50*time.Millisecond, time.Second)
+	tick := time.NewTicker(topicCheckEvery)
+	defer tick.Stop()
+	t.noteChanges()
+	for alive := t.member.alive; alive.Err() == nil; {
+		select {
+		case <-t.stale:
+		case <-tick.C:
+			pause.Reset()
+		case <-alive.Done():
+			return
+		}
+		if err := t.look(alive); err != nil {
+			t.member.report("looking up the topics", err)
+		}
+		t.member.fetcher.place()
+		pause.Wait(alive)
+	}
+}
+
+func (t *topics) look(ctx context.Context) error {
+	t.mu.Lock()
+	names := slices.AppendSeq(slices.Clone(t.subscribed), maps.Keys(t.planned))
+	t.mu.Unlock()
+	slices.Sort(names)
+	err := t.Refresh(ctx, slices.Compact(names)...)
+	t.mu.Lock()
+	t.failure = err
+	t.mu.Unlock()
+	if t.noteChanges() {
+		t.member.log.Info("kafka: a topic's partition count has changed; rebalancing")
+		t.member.group.client.ForceRebalance()
+	}
+	return err
+}
+
+// noteChanges reports whether the assignment that this member made no longer fits the topics.
+func (t *topics) noteChanges() (outdated bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, name := range t.subscribed {
+		topic := t.Topic(name)
+		if t.firstIDs[name] == (client.TopicID{}) {
+			t.firstIDs[name] = topic.ID
+		}
+		if topic.Gone() && !t.gone[name] {
+			t.member.log.Error("kafka: a subscribed topic has been deleted; it will be read again if it comes back", "topic", name)
+		}
+		t.gone[name] = topic.Gone()
+	}
+	for name, count := range t.planned {
+		if len(t.partitions(name)) != count {
+			t.planned = nil
+			return true
+		}
+	}
+	return false
+}
+
+func (t *topics) fault() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.failure
+}
+
+// partitions returns none for a topic that has been deleted.
+func (t *topics) partitions(name string) []client.Partition {
+	if topic := t.Topic(name); !topic.Gone() {
+		return topic.Partitions
+	}
+	return nil
+}
+
+// plan returns the partitions for this member to share out as the leader.
+func (t *topics) plan(names []string) (all []kafkago.Partition) {
+	ctx, cancel := context.WithTimeout(t.member.alive, min(client.Timeout, t.member.cfg.SessionTimeout)/3)
+	defer cancel()
+	if t.Refresh(ctx, names...) != nil {
+		t.lookSoon() // the group must not wait for the answer; it rebalances again if that differs
+	}
+	planned := make(map[string]int, len(names))
+	for _, name := range names {
+		partitions := t.partitions(name)
+		planned[name] = len(partitions)
+		for id, p := range partitions {
+			preferred := kafkago.Broker{ID: int(p.Preferred)}
+			if rack, known := t.Rack(p.Preferred); known {
+				preferred.Rack = rack
+			}
+			all = append(all, kafkago.Partition{Topic: name, ID: id, Replicas: []kafkago.Broker{preferred}})
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.planned = planned
+	return all
+}
+
+// digest stands for the subscribed topics and their partition counts.
+func (t *topics) digest() uint32 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	sum := crc32.NewIEEE()
+	for _, name := range t.subscribed {
+		topic := t.Topic(name)
+		fmt.Fprintf(sum, "%s %x %d\n", name, topic.ID, len(topic.Partitions))
+	}
+	return max(sum.Sum32(), 1)
+}
+
+// replaced reports whether the member has seen another topic of this name.
+func (t *topics) replaced(name string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	first := t.firstIDs[name]
+	return first != client.TopicID{} && first != t.Topic(name).ID
+}
+
+// removed reports whether the topic with this id is known to be no more.
+func (t *topics) removed(name string, id client.TopicID) bool {
+	topic := t.Topic(name)
+	return topic.Gone() || topic.ID != id
+}
+
+func (t *topics) leader(queue driver.Queue) (client.Partition, error) {
+	topic := t.Topic(queue.Topic)
+	switch {
+	case topic.Gone() || client.Lasting(topic.Err):
+		return client.Partition{}, topic.Err
+	case queue.ID >= len(topic.Partitions) || topic.Partitions[queue.ID].Leader < 0:
+		t.lookSoon()
+		return client.Partition{}, fmt.Errorf("partition %v has no leader", queue)
+	}
+	return topic.Partitions[queue.ID], nil
+}
