@@ -1,6 +1,7 @@
-// Flapping plays a health-check agent, a controller and a router. The agent reports 1,000 applications, of which 20 flip
-// between up and down 10 times a second. One controller pushes every report to its router; another puts a dedup queue
-// with damping in between. The program prints what each router receives.
+// Command flapping shows how a dedup queue with damping spares a router from flapping reports. It needs no broker.
+//
+// An agent reports 1,000 applications, of which 20 flip between up and down 10 times a second. One controller pushes
+// every report to its router; another puts the queue in between. The program prints what each router receives.
 //
 //	go run ./examples/flapping
 package main

@@ -1,8 +1,10 @@
-// Command hello is the README's program. It needs a Kafka broker on localhost:9092 that has the topic "orders".
+// Command hello shows the least that it takes to send and consume in order. It sends three steps of one order to the
+// Kafka topic "orders", which must exist, and prints what it then reads. It is the README's program.
 package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -13,9 +15,11 @@ import (
 )
 
 func main() {
+	addr := flag.String("brokers", "localhost:9092", "Kafka brokers, separated by commas")
+	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	brokers := []string{"localhost:9092"}
+	brokers := []string{*addr}
 
 	sink, err := kafka.NewSink(kafka.SinkConfig{Brokers: brokers})
 	check(err)

@@ -1,7 +1,8 @@
-// Command orders sends each order's three steps to four queues, by order id modulo 4, and has two consumers handle
-// them. It prints who handled what, and checks that every order's steps were handled once and in turn.
+// Command orders shows order per key on any of the three brokers. It sends each order's three steps to four queues, by
+// order id modulo 4, and has two consumers handle them. It prints who handled what, and checks that every order's steps
+// were handled once and in turn.
 //
-// With no flags it uses the Kafka adapter on a broker that runs inside the process.
+// With no flags it uses the Kafka adapter on a broker that runs inside the process; -broker and -addr name a real one.
 package main
 
 import (
