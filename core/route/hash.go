@@ -4,8 +4,11 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"hash/fnv"
+	"math/bits"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 // JavaHash routes as RocketMQ's Java SelectMessageQueueByHash does for a String
@@ -65,6 +68,31 @@ func RocketMQGoFNV(key []byte, queues int) (int, error) {
 // CRC32Balancer do. For a key that is not empty, that is librdkafka's default.
 func CRC32(key []byte, queues int) (int, error) {
 	return remainder(crc32.ChecksumIEEE(key), queues)
+}
+
+// Jump moves the fewest keys when a topic grows: from n queues to m, the share
+// (m-n)/m, and all of them to the added queues. It is Lamping and Veach's jump
+// consistent hash of the key's XXH64, and agrees with no client's default.
+func Jump(key []byte, queues int) (int, error) {
+	if queues < 1 {
+		return 0, noQueues(queues)
+	}
+	const multiplier = 2862933555777941757
+	state, queue := xxhash.Sum64(key), uint64(0)
+	for {
+		state = state*multiplier + 1
+		// Whole numbers make the result the same on every architecture.
+		high, low := bits.Mul64(queue+1, 1<<31)
+		divisor := state>>33 + 1
+		if high >= divisor {
+			return int(queue), nil
+		}
+		next, _ := bits.Div64(high, low, divisor)
+		if next >= uint64(queues) {
+			return int(queue), nil
+		}
+		queue = next
+	}
 }
 
 func fnv1a(key []byte) uint32 {

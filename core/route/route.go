@@ -5,7 +5,8 @@
 // concurrent use, and it allocates nothing unless it fails. A nil key is the
 // empty key.
 //
-// No selector keeps keys in place when the queue count changes.
+// When the queue count changes, [Jump] moves the fewest keys, and the other
+// hashes move most.
 package route
 
 import (

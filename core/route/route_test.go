@@ -7,6 +7,7 @@ import (
 	"math/big"
 	"math/rand/v2"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -26,6 +27,7 @@ var selectors = map[string]route.Selector{
 	"KafkaGoFNV":    route.KafkaGoFNV,
 	"RocketMQGoFNV": route.RocketMQGoFNV,
 	"CRC32":         route.CRC32,
+	"Jump":          route.Jump,
 }
 
 func expect(t *testing.T, name, key string, queues, want int) {
@@ -72,7 +74,36 @@ func TestGoldenResults(t *testing.T) {
 	expect(t, "RocketMQGoFNV", "", queues, 0x811c9dc5%queues)
 	expect(t, "KafkaGoFNV", "foobar", queues, (1<<32-0xbf9cf968)%queues)
 	expect(t, "CRC32", "123456789", queues, 0xcbf43926%queues)
+	// The paper's floating-point steps give these, from XXH64's check values 0xef46db3751d8e999 and 0x44bc2cf5ad770999.
+	expect(t, "Jump", "", queues, 912092)
+	expect(t, "Jump", "abc", queues, 304895)
+	expect(t, "Jump", "abc", 12, 6)
 	expect(t, "Single", "anything", queues, 0)
+}
+
+func TestJumpMovesOnlyWhatItMust(t *testing.T) {
+	const keys = 24_000
+	for _, sizes := range [][2]int{{1, 2}, {4, 6}, {12, 13}, {12, 24}} {
+		before, after := sizes[0], sizes[1]
+		counts := make([]float64, after)
+		for i := range keys {
+			key := []byte(strconv.Itoa(i))
+			from, _ := route.Jump(key, before)
+			to, _ := route.Jump(key, after)
+			if to != from && to < before {
+				t.Fatalf("from %d queues to %d, key %s moves between the old queues %d and %d", before, after, key, from, to)
+			}
+			counts[to]++
+		}
+		for queue, count := range counts {
+			if fair := float64(keys / after); math.Abs(count-fair) > 4*math.Sqrt(fair) {
+				t.Errorf("queue %d of %d has %v keys, want about %v", queue, after, count, fair)
+			}
+		}
+	}
+	if queue, err := route.Jump([]byte("foobar"), math.MaxInt); queue < 0 || err != nil {
+		t.Errorf("with the most queues: %d, %v", queue, err)
+	}
 }
 
 func TestMatchesClients(t *testing.T) {
