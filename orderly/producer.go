@@ -1,16 +1,18 @@
 package orderly
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strconv"
+	"reflect"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 
-	"github.com/evenkeel/evenkeel/orderly/driver"
+	"github.com/evenkeel/evenkeel/orderly/internal/outbox"
 )
 
 // Producer sends messages so that each key's are stored in the order they were sent. It batches whatever has gathered
@@ -19,34 +21,31 @@ import (
 // It is safe for concurrent use. It copies what it is given, so a caller may reuse its slices once a call has returned.
 type Producer struct {
 	sink     Sink
-	traits   driver.Traits
 	cfg      ProducerConfig
-	idPrefix string
 	logLimit *rate.Limiter
 
 	life       context.Context // ends when Close has stopped waiting
 	end        context.CancelFunc
-	goroutines sync.WaitGroup
+	goroutines sync.WaitGroup // all but those that call done functions
 
 	mu      sync.Mutex
 	closed  bool
-	topics  map[string]*topic
-	lookups map[string]*lookup
-	paused  map[topicKey]error
-	// held and heldBytes count unfinished messages and paused keys.
-	held, heldBytes int
-	room            chan struct{} // closed when they fall; nil while nobody waits
-	cohort          *cohort
-	sent            int64
+	buffer  *outbox.Buffer[receipt]
+	topics  map[string]*sendTopic
+	lookups map[string]*topicLookup
+	changed chan struct{} // closed when a write ends or room is freed; nil while nobody waits
+	flush   *flushGroup
+	// unreported is a failure that only the next Flush can tell of.
+	unreported error
+	// callbacks gathers the calls of done functions that are due. It is emptied before the lock is released.
+	callbacks []callback
 }
 
-type topicKey struct{ topic, key string }
-
-func keyOf(msg *Message) topicKey { return topicKey{msg.Topic, string(msg.Key)} }
+type sendQueue = outbox.Queue[receipt]
 
 // NewProducer returns a Producer that writes to sink. Closing it does not close the sink.
 func NewProducer(sink Sink, cfg ProducerConfig) (*Producer, error) {
-	if sink == nil {
+	if v := reflect.ValueOf(sink); sink == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("orderly: NewProducer needs a sink")
 	}
 	traits := sink.Traits()
@@ -55,9 +54,14 @@ func NewProducer(sink Sink, cfg ProducerConfig) (*Producer, error) {
 		return nil, err
 	}
 	p := &Producer{
-		sink: sink, traits: traits, cfg: cfg, idPrefix: rand.Text() + "-", logLimit: newLogLimit(),
-		topics: map[string]*topic{}, lookups: map[string]*lookup{}, paused: map[topicKey]error{}, cohort: newCohort(1),
+		sink: sink, cfg: cfg, logLimit: newLogLimit(),
+		topics: map[string]*sendTopic{}, lookups: map[string]*topicLookup{}, flush: newFlushGroup(1),
 	}
+	p.buffer = outbox.New(outbox.Config[receipt]{
+		Traits: traits, Selector: cfg.Selector, Messages: cfg.Buffer, Bytes: cfg.BufferBytes,
+		KeylessUnordered: cfg.KeylessUnordered, IDPrefix: rand.Text() + "-",
+		Ready: p.startWriter, Settled: p.settled, Moved: (*receipt).queuedIn, Paused: p.logPause,
+	})
 	p.life, p.end = context.WithCancel(context.Background())
 	return p, nil
 }
@@ -67,7 +71,7 @@ func NewProducer(sink Sink, cfg ProducerConfig) (*Producer, error) {
 // When a message fails, so do those of its key that are queued behind it; other keys go on, and nothing is paused. When
 // ctx ends, what has not been written is withdrawn, and the rest is reported as [Unknown] and stays in its place.
 func (p *Producer) Send(ctx context.Context, msgs ...Message) error {
-	c := newCall(len(msgs))
+	c := newSendCall(len(msgs))
 	p.submit(ctx, c, msgs)
 	select {
 	case <-c.done:
@@ -77,13 +81,13 @@ func (p *Producer) Send(ctx context.Context, msgs ...Message) error {
 	return c.err()
 }
 
-func (p *Producer) submit(ctx context.Context, c *call, msgs []Message) {
+func (p *Producer) submit(ctx context.Context, c *sendCall, msgs []Message) {
 	var badTopics map[string]error
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i := range msgs {
 		msg := &msgs[i]
-		var t *topic
+		var t *sendTopic
 		err := badTopics[msg.Topic]
 		if err == nil {
 			if t, err = p.topic(ctx, msg.Topic); err != nil {
@@ -93,30 +97,29 @@ func (p *Producer) submit(ctx context.Context, c *call, msgs []Message) {
 				badTopics[msg.Topic] = err
 			}
 		}
+		var q *sendQueue
 		if err == nil {
-			err = p.awaitRoom(ctx, msg)
+			q, err = p.awaitRoom(ctx, t, msg, false)
 		}
-		if err == nil && c.hasFailed(msg) {
+		if err == nil && c.hasFailed(msg) && p.buffer.Ordered(msg) {
 			err = ErrPredecessor
-		}
-		var o *outbox
-		if err == nil {
-			o, err = p.route(t, msg)
 		}
 		if err != nil {
 			c.record(i, msg, Result{NotStored, err})
 			continue
 		}
-		p.accept(o, msg, ticket{call: c, index: i})
-		c.uses(o)
+		r := receipt{flush: p.flush.join(), call: c, index: i}
+		r.queuedIn(q)
+		q.Add(msg, r, false)
 	}
 }
 
-// SendAsync queues the message and returns. It waits only for room in the buffer, and for a topic's first look-up.
+// SendAsync queues the message and returns. It waits only for room in the buffer, and for a topic's first look-up. It
+// does not wait for a queue that is down while others are up: that is [ErrQueueDown].
 //
 // If it returns nil, done is later called with nil or a *[SendError]; done may be nil. Calls of done may overlap,
-// and they hold up writing, so done must not wait for this Producer. If the message fails, its key is paused: the key's
-// queued and later messages fail until [Producer.Resume].
+// and they hold up their queue, so done must not wait for this Producer. A panic in done is logged. If the message
+// fails, its key is paused: the key's queued and later messages fail until [Producer.Resume].
 //
 // If it returns an error, which is a *[SendError], the message was not queued and done is not called. The key is paused
 // all the same if the fault is the message's own, such as its size.
@@ -124,42 +127,45 @@ func (p *Producer) SendAsync(ctx context.Context, msg Message, done func(error))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t, err := p.topic(ctx, msg.Topic)
+	var q *sendQueue
 	if err == nil {
-		err = p.awaitRoom(ctx, &msg)
+		q, err = p.awaitRoom(ctx, t, &msg, true)
 	}
 	if err != nil {
 		return Result{NotStored, err}.sendError()
 	}
-	o, err := p.route(t, &msg)
-	if err != nil {
-		p.pause(&msg, err)
-		return Result{NotStored, err}.sendError()
-	}
-	p.accept(o, &msg, ticket{async: true, done: done})
+	q.Add(&msg, receipt{flush: p.flush.join(), done: done}, true)
 	return nil
 }
 
-// awaitRoom returns nil when the message may be queued. It needs the lock, and lets go of it while it waits.
-func (p *Producer) awaitRoom(ctx context.Context, msg *Message) error {
+// awaitRoom returns the message's queue once it may be added there. It needs the lock, and lets go of it while it waits.
+func (p *Producer) awaitRoom(ctx context.Context, t *sendTopic, msg *Message, async bool) (*sendQueue, error) {
+	const lookAgain = 250 * time.Millisecond // whether the queue is down by now, or up again
 	for {
 		if err := p.usable(ctx); err != nil {
-			return err
+			return nil, err
 		}
-		if len(p.paused) > 0 {
-			if cause, paused := p.paused[keyOf(msg)]; paused {
-				return pausedError(keyOf(msg), cause)
+		p.use(t)
+		q, room, err := t.Place(msg, async)
+		if room || err != nil {
+			return q, err
+		}
+		if q != nil && async && q.DownAlone(time.Now()) {
+			err := q.Explain(fmt.Errorf("%w (topic %q, queue %d)", ErrQueueDown, t.Name, q.ID))
+			if t.refusals.Allow() {
+				p.cfg.Logger.Error("orderly: refusing asynchronous sends to a queue that is down", "error", err)
 			}
+			return nil, err
 		}
-		if p.held < p.cfg.Buffer && p.heldBytes < p.cfg.BufferBytes {
-			return nil
+		// The senders of a failing queue may be many, and the other queues' writes free nothing for them.
+		event := p.life.Done()
+		if q == nil || !q.Failing() {
+			event = p.nextChange()
 		}
-		if p.held == len(p.paused) {
-			return fmt.Errorf("orderly: paused keys fill the buffer: %w", p.anyPaused())
+		p.unlockedWait(ctx, event, time.After(lookAgain))
+		if err := contextError(ctx); err != nil && q != nil {
+			return nil, q.Explain(err)
 		}
-		if p.room == nil {
-			p.room = make(chan struct{})
-		}
-		p.unlockedWait(ctx, p.room)
 	}
 }
 
@@ -182,91 +188,98 @@ func contextError(ctx context.Context) error {
 	return err
 }
 
-func (p *Producer) unlockedWait(ctx context.Context, event <-chan struct{}) {
+func (p *Producer) unlockedWait(ctx context.Context, event <-chan struct{}, timeout <-chan time.Time) {
 	p.mu.Unlock()
 	defer p.mu.Lock()
 	select {
 	case <-event:
+	case <-timeout:
 	case <-ctx.Done():
 	}
 }
 
-func (p *Producer) offerRoom() {
-	if p.room != nil {
-		close(p.room)
-		p.room = nil
+func (p *Producer) nextChange() <-chan struct{} {
+	if p.changed == nil {
+		p.changed = make(chan struct{})
+	}
+	return p.changed
+}
+
+func (p *Producer) announceChange() {
+	if p.changed != nil {
+		close(p.changed)
+		p.changed = nil
 	}
 }
 
-// route checks the message and finds its queue. It needs the lock.
-func (p *Producer) route(t *topic, msg *Message) (*outbox, error) {
-	if size := driver.Size(msg); size > p.traits.MessageBytes {
-		return nil, fmt.Errorf("%w: its key, value and headers have %d bytes, and the sink's limit is %d",
-			ErrTooLarge, size, p.traits.MessageBytes)
-	}
-	if p.traits.Check != nil {
-		if err := p.traits.Check(*msg); err != nil {
-			return nil, err
-		}
-	}
-	queue, err := p.cfg.Selector.Select(msg.Key, len(t.outboxes))
-	if err != nil {
-		return nil, err
-	}
-	if t.outboxes[queue] == nil {
-		t.outboxes[queue] = newOutbox(p, t, queue)
-	}
-	return t.outboxes[queue], nil
+// Resume lets a paused key be sent again. All that was queued behind its failed message has failed too, so resend from
+// that message on.
+func (p *Producer) Resume(topic string, key []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.buffer.Resume(outbox.Key{Topic: topic, Key: string(key)})
+	p.announceChange()
 }
 
-// accept queues a copy of the message. It needs the lock.
-func (p *Producer) accept(o *outbox, msg *Message, t ticket) {
-	own := Message{Topic: msg.Topic, Key: o.keep(msg.Key), Value: o.keep(msg.Value), Time: msg.Time}
-	if len(msg.Headers) > 0 {
-		own.Headers = make([]Header, len(msg.Headers))
-		for i, h := range msg.Headers {
-			own.Headers[i] = Header{Key: h.Key, Value: o.keep(h.Value)}
-		}
+func (p *Producer) logPause(key outbox.Key, cause error) {
+	if p.life.Err() == nil && p.logLimit.Allow() {
+		p.cfg.Logger.Error("orderly: a send failed, and its key is paused until Resume",
+			"topic", key.Topic, "key", key.Key, "error", cause)
 	}
-	if p.traits.NeedsID {
-		p.sent++
-		own.ID = p.idPrefix + strconv.FormatInt(p.sent, 36)
-	}
-	t.size, t.cohort = driver.Size(msg), p.cohort
-	p.held++
-	p.heldBytes += t.size
-	p.cohort.open.Add(1)
-	o.push(&own, &t)
 }
 
 // Flush waits until every message that was queued before the call has its outcome, and its done function has returned.
-// It returns an [ErrPaused] if any key is paused then, so nil means that no failure has gone unnoticed.
+// It returns an [ErrPaused] if any key is paused then, or else the failure of an unordered message that had no done
+// function. So nil means that no failure has gone unnoticed.
 func (p *Producer) Flush(ctx context.Context) error {
-	p.mu.Lock()
-	sealed := p.cohort
-	p.cohort = sealed.seal()
-	p.mu.Unlock()
-	if !isClosed(sealed.done) {
+	if flushed := p.seal(); !isClosed(flushed) {
 		select {
-		case <-sealed.done:
+		case <-flushed:
 		case <-ctx.Done():
 			return contextError(ctx)
 		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.anyPaused()
+	err := cmp.Or(p.buffer.AnyPaused(), p.unreported)
+	p.unreported = nil
+	return err
 }
 
-// Close takes no more messages and flushes. If ctx ends first, the messages that remain fail with [ErrClosed].
+// seal returns a channel that is closed once all messages so far are finished.
+func (p *Producer) seal() <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sealed := p.flush
+	p.flush = sealed.seal()
+	return sealed.done
+}
+
+// Close takes no more messages and flushes. If ctx ends first, the messages that remain fail with [ErrClosed], and
+// Close gives their done functions a quarter of a second to return.
 func (p *Producer) Close(ctx context.Context) error {
 	p.mu.Lock()
 	p.closed = true
-	p.offerRoom()
+	p.announceChange()
 	p.mu.Unlock()
 	err := p.Flush(ctx)
+
+	p.mu.Lock()
 	p.end()
+	for _, t := range p.topics {
+		t.stopChecks()
+	}
+	p.mu.Unlock()
 	p.goroutines.Wait()
+
+	p.mu.Lock()
+	p.buffer.Abandon(ErrClosed)
+	p.startCallbacks()
+	p.mu.Unlock()
+	select {
+	case <-p.seal():
+	case <-time.After(250 * time.Millisecond):
+	}
 	if err != nil {
 		return fmt.Errorf("orderly: closed with messages that may not be stored: %w", err)
 	}

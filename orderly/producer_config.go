@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
+	"strings"
 	"time"
 
 	"github.com/evenkeel/evenkeel/core/route"
@@ -19,8 +19,12 @@ type ProducerConfig struct {
 	// Queues fixes how many queues of a topic are used, so that keys stay put when the topic grows. For other topics
 	// the count at first sight holds for the life of the Producer.
 	Queues map[string]int
+	// KeylessUnordered says that messages with no key need no order. They then go in turn to the queues that are up,
+	// and the failure of one holds back no other. By default they count as one key.
+	KeylessUnordered bool
 
-	// Buffer is the most messages, and paused keys, that are held before a send waits. Default 65,536.
+	// Buffer is the most messages, and paused keys, that are held before a send waits. A quarter of it is kept
+	// for queues whose writes succeed. Default 65,536.
 	Buffer int
 	// BufferBytes is the same by size; the last message let in may pass it. Default 64 MiB.
 	BufferBytes int
@@ -41,10 +45,8 @@ func (c ProducerConfig) withDefaults(traits driver.Traits) (ProducerConfig, erro
 	if err != nil {
 		return c, err
 	}
-	for topic, n := range c.Queues {
-		if n < 1 {
-			return c, fmt.Errorf("orderly: ProducerConfig.Queues[%q] is %d; it must be at least 1", topic, n)
-		}
+	if c.Queues, err = trimQueues(c.Queues); err != nil {
+		return c, err
 	}
 	if c.Selector == nil {
 		c.Selector = traits.Selector
@@ -52,9 +54,25 @@ func (c ProducerConfig) withDefaults(traits driver.Traits) (ProducerConfig, erro
 	if c.Selector == nil {
 		return c, errors.New("orderly: ProducerConfig.Selector is nil, and the sink has no default")
 	}
-	c.Queues = maps.Clone(c.Queues)
 	c.Buffer = cmp.Or(c.Buffer, 1<<16)
 	c.BufferBytes = cmp.Or(c.BufferBytes, 64<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, nil
+}
+
+func trimQueues(given map[string]int) (map[string]int, error) {
+	trimmed := make(map[string]int, len(given))
+	for key, count := range given {
+		topic := strings.TrimSpace(key)
+		switch other := trimmed[topic]; {
+		case topic == "":
+			return nil, errors.New("orderly: ProducerConfig.Queues has an empty topic name")
+		case count < 1:
+			return nil, fmt.Errorf("orderly: ProducerConfig.Queues[%q] is %d; it must be at least 1", key, count)
+		case other != 0 && other != count:
+			return nil, fmt.Errorf("orderly: ProducerConfig.Queues gives topic %q both %d and %d", topic, min(count, other), max(count, other))
+		}
+		trimmed[topic] = count
+	}
+	return trimmed, nil
 }

@@ -324,6 +324,7 @@ func TestDeadLetterHeaders(t *testing.T) {
 		deadLetter := newProducer(t, sink, orderly.ProducerConfig{}).DeadLetter("dead")
 		equal(t, "result", deadLetter(t.Context(), msg, errors.New("库存\x01gone")), nil)
 		equal(t, "sent", got, "dead [{own v} {evenkeel-dead-queue t/b/2} {evenkeel-dead-offset 7} "+
+			"{evenkeel-dead-broker b} {evenkeel-dead-time 1970-01-01T00:00:01Z} "+
 			"{evenkeel-dead-attempts 3} {evenkeel-dead-error 库存 gone}]")
 
 		msg.Value = make([]byte, 950)
@@ -362,11 +363,14 @@ func TestRandomPartialFailures(t *testing.T) {
 			var confirmed trace
 			for i := range 300 {
 				name := string(rune('a'+i%10)) + strconv.Itoa(i/10)
-				_ = p.SendAsync(t.Context(), messages(name)[0], func(err error) {
+				confirm := func(err error) {
 					if err == nil {
 						confirmed.add(name)
 					}
-				})
+				}
+				for errors.Is(p.SendAsync(t.Context(), messages(name)[0], confirm), orderly.ErrQueueDown) {
+					time.Sleep(time.Second)
+				}
 			}
 			_ = p.Close(t.Context())
 			equal(t, "confirmed", confirmed.sorted(), sink.stored.sorted())

@@ -3,6 +3,8 @@ package orderly
 import (
 	"errors"
 	"fmt"
+
+	"github.com/evenkeel/evenkeel/orderly/internal/outbox"
 )
 
 // The causes that a [SendError] may hold, besides the broker's own and the context's.
@@ -10,11 +12,14 @@ var (
 	// ErrClosed says that the Producer was closed first.
 	ErrClosed = errors.New("orderly: the producer is closed")
 	// ErrPaused says that an asynchronous send of the key has failed, and Resume has not been called since.
-	ErrPaused = errors.New("orderly: the key is paused until Resume")
+	ErrPaused = outbox.ErrPaused
 	// ErrPredecessor says that an earlier message of the key failed, so this one was held back to keep the order.
-	ErrPredecessor = errors.New("orderly: an earlier message of the key failed")
+	ErrPredecessor = outbox.ErrPredecessor
 	// ErrTooLarge says that the message is larger than the sink or the broker allows.
-	ErrTooLarge = errors.New("orderly: the message is too large")
+	ErrTooLarge = outbox.ErrTooLarge
+	// ErrQueueDown says that SendAsync did not queue the message, since to wait for its queue would have held up the
+	// caller's sends to the others. The key is not paused. To keep its order, send this message again before later ones.
+	ErrQueueDown = errors.New("orderly: the queue is down, and its part of the buffer is full")
 )
 
 // Outcome is what became of a message that was sent.
@@ -45,6 +50,13 @@ func (o Outcome) String() string {
 type Result struct {
 	Outcome Outcome
 	Err     error
+}
+
+func (r Result) sendError() error {
+	if r.Err == nil {
+		return nil
+	}
+	return &SendError{Results: []Result{r}}
 }
 
 // SendError reports a send in which some message was not stored for certain.
