@@ -3,15 +3,17 @@ package orderly
 import (
 	"context"
 	"errors"
-	"hash/maphash"
-	"log/slog"
-	"sync"
-	"sync/atomic"
-
-	"golang.org/x/time/rate"
+	"time"
 
 	"github.com/evenkeel/evenkeel/orderly/driver"
+	"github.com/evenkeel/evenkeel/orderly/internal/schedule"
 )
+
+// BatchHandler processes messages of many keys. A key's messages are in order, and a key is in one batch at a time. It
+// may keep the slice and the messages' slices, but must not change the latter.
+//
+// A *[BatchError] says how far it got. After any other error or a panic, none of the messages counts as handled.
+type BatchHandler func(context.Context, []Message) error
 
 // ErrDrainTimeout says that a stop had to cancel handlers. Their messages will be handled again.
 var ErrDrainTimeout = errors.New("orderly: handlers were still running at the drain timeout")
@@ -23,83 +25,54 @@ var ErrDrainTimeout = errors.New("orderly: handlers were still running at the dr
 // queue is lost. If a stop could not finish or save everything, the error says so. Consume returns only after every
 // handler has. It does not close the source.
 func Consume(ctx context.Context, source Source, handle Handler, cfg ConsumerConfig) error {
-	if source == nil {
-		return errors.New("orderly: Consume needs a source")
-	}
 	if handle == nil {
 		return errors.New("orderly: Consume needs a handler")
 	}
-	cfg, err := cfg.withDefaults()
+	return consume(ctx, source, &consumer{handle: handle}, cfg)
+}
+
+// ConsumeBatches is [Consume] for a handler of batches, which are as full as the backlog allows and may mix queues.
+//
+// A batch that fails as a whole is tried again in halves, until the message at fault is alone. Only then does that one
+// use up attempts, back off or go to the dead letter. After [RetryAfter] the batch is tried again whole.
+func ConsumeBatches(ctx context.Context, source Source, handle BatchHandler, cfg ConsumerConfig) error {
+	if handle == nil {
+		return errors.New("orderly: ConsumeBatches needs a handler")
+	}
+	return consume(ctx, source, &consumer{handleBatch: handle}, cfg)
+}
+
+// consume completes c, which has its handler, and runs it.
+func consume(ctx context.Context, source Source, c *consumer, cfg ConsumerConfig) error {
+	if isNil(source) {
+		return errors.New("orderly: the source is nil")
+	}
+	cfg, err := cfg.withDefaults(c.handleBatch != nil)
 	if err != nil {
+		return err
+	}
+	c.epoch = time.Now()
+	if c.sched, err = cfg.newScheduler(c.epoch); err != nil {
 		return err
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	c := &consumer{
-		cfg: cfg, handle: handle, stop: ctx, seed: maphash.MakeSeed(), logLimit: newLogLimit(),
-		tails: map[uint64]*item{}, feeds: map[*feed]struct{}{},
-	}
-	c.work.L = &c.mu
-	if cfg.Latest != nil {
-		if err := c.startLatest(); err != nil {
-			return err
-		}
-	}
-	if c.holds != nil {
-		defer c.holds.stop()
-	}
+	c.cfg, c.stop, c.logLimit, c.timed = cfg, ctx, newLogLimit(), c.sched.Timed()
+	c.leases, c.totals = map[*schedule.Queue]*lease{}, new(totals)
+	c.setHealth(errNotJoined)
 	if cfg.Monitor != nil {
-		defer cfg.Monitor.watch(c)()
+		c.totals = &cfg.Monitor.totals
+	}
+	defer c.start()()
+	if cfg.Monitor != nil {
+		defer cfg.Monitor.consumers.add(c, func() {})()
+	}
+	if cfg.Control != nil {
+		defer cfg.Control.attach(c)()
 	}
 	err = source.Run(ctx, driver.Host{
-		Order: cfg.Order, Workers: cfg.Workers, Buffer: cfg.Buffer, BufferBytes: cfg.BufferBytes,
-		DrainTimeout: cfg.DrainTimeout, Logger: cfg.Logger, Serve: c.serve, Stop: stop,
-		BatchSize: 1, Health: func(error) {},
+		Order: cfg.Order, Workers: cfg.Workers, BatchSize: cfg.BatchSize, Buffer: cfg.Buffer, BufferBytes: cfg.BufferBytes,
+		DrainTimeout: cfg.DrainTimeout, Logger: cfg.Logger, Serve: c.serve, Health: c.setHealth, Stop: stop,
 	})
-	c.stopWorkers()
 	return errors.Join(err, c.unclean)
-}
-
-// consumer is the state of one call of Consume.
-type consumer struct {
-	cfg      ConsumerConfig
-	handle   Handler
-	stop     context.Context
-	seed     maphash.Seed
-	logLimit *rate.Limiter
-	queues   atomic.Int64 // len(feeds), for use without the lock
-
-	// mu guards all that follows, and the changing fields of every lease, feed and item. A worker takes it once per
-	// message, and a feed once per batch.
-	mu sync.Mutex
-	// tails holds the newest item of each key that has any. It spans leases, so a handler that outlives its lease
-	// still keeps its key if the queue comes back.
-	tails map[uint64]*item
-	ready readyList
-	spare []*item
-	holds *holds // nil unless cfg.Latest has timing
-
-	feeds            map[*feed]struct{}
-	share, byteShare int
-	borrowed         int     // items held beyond their feed's share; at most Workers
-	wantLoan         []*feed // those that were blocked for want of one, oldest first
-
-	work          sync.Cond
-	workers, idle int
-	waking        bool // a worker is on its way to the ready list, and will wake the next if there is more
-	standing      bool // a worker stands by
-	tempo         tempo
-	stopped       bool
-	running       sync.WaitGroup
-
-	unclean error // the first thing that spoiled the stop
-}
-
-// newLogLimit keeps thousands of keys that fail for one cause from flooding the log.
-func newLogLimit() *rate.Limiter { return rate.NewLimiter(5, 50) }
-
-// about names a message in the log.
-func about(msg *Message) slog.Attr {
-	return slog.Group("message", "queue", msg.Queue().String(),
-		"offset", msg.Origin.Offset, "key", string(msg.Key))
 }

@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/evenkeel/evenkeel/orderly"
 	"github.com/evenkeel/evenkeel/orderly/driver"
 )
@@ -157,7 +159,7 @@ func TestFinishedMessagesFreeTheirSlotUpToMaxAhead(t *testing.T) {
 	})
 }
 
-func TestStuckKeyFillsOnlyItsQueuesShare(t *testing.T) {
+func TestStuckKeyLeavesOtherQueuesTheirReserve(t *testing.T) {
 	for name, cfg := range map[string]orderly.ConsumerConfig{
 		"messages": {Workers: 4, Buffer: 40},
 		"bytes":    {Workers: 4, BufferBytes: 40 * 100},
@@ -180,8 +182,8 @@ func TestStuckKeyFillsOnlyItsQueuesShare(t *testing.T) {
 				pass(time.Minute)
 				equal(t, "handled", len(handled.all()), 150)
 				state := cfg.Monitor.Snapshot()
-				if held := state[0].Buffered; held < 20 || held > 21 {
-					t.Errorf("the stuck queue holds %d messages, want its share of 20", held)
+				if held := state[0].Buffered; held < 30 || held > 31 {
+					t.Errorf("the stuck queue holds %d messages, want its reserve of 10 and the pool of 20", held)
 				}
 				equal(t, "oldest key", string(state[0].Oldest.Key), "stuck")
 				equal(t, "its age", state[0].Oldest.Age, time.Minute)
@@ -273,11 +275,10 @@ func TestReplayIsNotTakenForACopy(t *testing.T) {
 }
 
 func TestBadConsumerConfigNamesTheField(t *testing.T) {
-	deadLetter := func(context.Context, orderly.Message, error) error { return nil }
 	for field, cfg := range map[string]orderly.ConsumerConfig{
 		"Workers": {Workers: -1}, "Buffer": {Buffer: -1}, "BufferBytes": {BufferBytes: -1}, "MaxAhead": {MaxAhead: -1},
 		"Order": {Order: 9}, "RetryMin": {RetryMin: 2, RetryMax: 1}, "RetryMax": {RetryMax: -1},
-		"MaxAttempts": {MaxAttempts: 1}, "DeadLetter": {DeadLetter: deadLetter},
+		"MaxAttempts": {MaxAttempts: 1}, "Limiter": {Limiter: rate.NewLimiter(10, 0)}, "BatchSize": {BatchSize: -1}, "BatchWait": {BatchWait: -1},
 		"HandlerTimeout": {HandlerTimeout: -1}, "DrainTimeout": {DrainTimeout: -1},
 	} {
 		contains(t, fmt.Sprint(orderly.Consume(t.Context(), newFakeSource(1), sleeper(0), cfg)), "ConsumerConfig."+field)

@@ -21,8 +21,8 @@ func TestStopFinishesOnlyWhatSavingNeeds(t *testing.T) {
 		keepsDone      bool
 		handled, saved string
 	}{
-		{true, "a0 b3", "{1 [{3 4}] []}"},
-		{false, "a0 a1 a2 b3", "{4 [] []}"},
+		{true, "a0 b3", "1 [{3 4}]"},
+		{false, "a0 a1 a2 b3", "4 []"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			src := newFakeSource(1)
@@ -36,7 +36,7 @@ func TestStopFinishesOnlyWhatSavingNeeds(t *testing.T) {
 			})
 			equal(t, "stop", stop(), nil)
 			equal(t, "handled", handled.sorted(), tc.handled)
-			equal(t, "saved", fmt.Sprint(src.progress(0)), tc.saved)
+			equal(t, "saved", fmt.Sprint(src.progress(0).Next, src.progress(0).Done), tc.saved)
 		})
 	}
 }

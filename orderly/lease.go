@@ -3,223 +3,173 @@ package orderly
 import (
 	"context"
 	"errors"
-	"math"
 	"sync"
 	"time"
 
+	"github.com/evenkeel/evenkeel/internal/wake"
 	"github.com/evenkeel/evenkeel/orderly/driver"
+	"github.com/evenkeel/evenkeel/orderly/internal/schedule"
 )
 
 var errLost = errors.New("orderly: the queue was lost, and may have another owner")
 
-// lease is a Lease that is being served.
+// lease is a driver.Lease that is being served. While it is idle it has two goroutines: Serve's caller, and fetch.
 type lease struct {
 	driver.Lease
-	c     *consumer
-	feeds []*feed
+	c *consumer
+	q *schedule.Queue
 
-	intake   context.Context // ends when the lease begins to end
-	handlers context.Context // ends when it is lost, or at the drain timeout
+	held     context.Context // ends when nothing more may be done for the lease
+	handlers context.Context // ends when it is lost, or once it has drained
+	intake   context.Context // ends when it begins to end
 
-	active int  // items that are ready or running
-	ending bool // nothing more is let in
-	closed bool // Serve is done with it, though a cancelled handler may still run
+	admitted, drained, hurry chan struct{} // notes, of capacity 1
+	readers, saver           sync.WaitGroup
 
-	quiet            chan struct{} // active has reached 0 during the drain
-	unsaved, saveNow chan struct{}
+	// The consumer's lock guards these.
+	rereading, saving bool
+	frozen            bool        // no goroutine starts any more
+	batches           []*batchRun // those that run now and have messages of other queues too
 }
 
-// serve is Host.Serve.
+// serve is driver.Host.Serve.
 func (c *consumer) serve(terms driver.Lease) {
-	// held ends when nothing more may be done for the lease.
 	held, release := context.WithCancelCause(context.WithoutCancel(c.stop))
 	handlers, cancelHandlers := context.WithCancelCause(held)
 	intake, stopIntake := context.WithCancel(c.stop)
 	l := &lease{
-		Lease: terms, c: c, intake: intake, handlers: handlers,
-		quiet: make(chan struct{}, 1), unsaved: make(chan struct{}, 1), saveNow: make(chan struct{}, 1),
+		Lease: terms, c: c, held: held, handlers: withCall(handlers, intake.Done(), 1), intake: intake,
+		admitted: make(chan struct{}, 1), drained: make(chan struct{}, 1), hurry: make(chan struct{}, 1),
 	}
-	var helpers, saver sync.WaitGroup
-	defer func() {
-		l.close()
-		cancelHandlers(nil)
-		release(nil)
-		helpers.Wait()
-	}()
-	l.open()
-	if isClosed(l.Lost) || isClosed(l.Revoked) {
+	if l.ending() {
 		stopIntake()
 	}
-	for _, f := range l.feeds {
-		helpers.Go(f.run)
+	c.update(l.open)
+	l.readers.Go(l.fetch)
+
+	select {
+	case <-intake.Done():
+	case <-l.Revoked:
+	case <-l.Lost:
 	}
-	helpers.Go(func() {
+	stopIntake()
+	freeze := func(cause error) {
+		c.update(func() { l.freeze(cause) })
+		cancelHandlers(cause)
+	}
+	l.readers.Go(func() {
+		timeout := time.NewTimer(c.cfg.DrainTimeout + driver.SaveTimeout)
+		defer timeout.Stop()
 		select {
 		case <-l.Lost:
-			stopIntake()
-			l.freeze()
+			freeze(errLost)
 			release(errLost)
+		case <-timeout.C:
+			release(context.DeadlineExceeded)
 		case <-held.Done():
 		}
 	})
-	saving, stopSaving := context.WithCancel(held)
-	saver.Go(func() { l.keepSaving(held, saving) })
-
-	l.awaitEnd()
-	stopIntake()
-
-	deadline := time.Now().Add(c.cfg.DrainTimeout)
-	cutOff := time.AfterFunc(c.cfg.DrainTimeout+driver.SaveTimeout, func() { release(context.DeadlineExceeded) })
-	defer cutOff.Stop()
-	drainErr := l.drain(held, deadline)
-	l.freeze()
-	cancelHandlers(drainErr)
-	stopSaving()
-	saver.Wait()
-	l.report(errors.Join(drainErr, l.saveLast(held)))
+	drainErr := l.drain()
+	freeze(drainErr)
+	l.saver.Wait()
+	l.report(errors.Join(drainErr, l.saveLast()))
+	c.update(l.close)
+	release(nil)
+	l.readers.Wait()
 }
 
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
+// ending reports whether the lease has been asked to end, whether or not serve has noticed.
+func (l *lease) ending() bool {
+	return l.intake.Err() != nil || isClosed(l.Revoked) || isClosed(l.Lost)
 }
+
+// open, signal, freeze and close need the lock.
 
 func (l *lease) open() {
 	c := l.c
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for i := range 1 {
-		f := newFeed(l, i)
-		l.feeds = append(l.feeds, f)
-		c.feeds[f] = struct{}{}
-	}
-	c.reshare()
+	l.q = c.sched.Open(&l.Lease)
+	c.sched.Pause(l.q, c.paused.has(l.Queue))
+	c.leases[l.q] = l
+	c.queues.Add(1)
+	c.totals.assigned.Add(1)
 }
 
-// stuckAfter is how often each queue is checked for a handler that has not returned since the last check.
-const stuckAfter = 30 * time.Second
+func (l *lease) signal(signals schedule.Signal) {
+	if signals&schedule.WantsFetch != 0 {
+		wake.Up(l.admitted)
+	}
+	if signals&schedule.WantsDrain != 0 {
+		wake.Up(l.drained)
+	}
+	if signals&schedule.WantsSaveNow != 0 {
+		wake.Up(l.hurry)
+	}
+	if signals&schedule.WantsSave != 0 && !l.saving && !l.frozen {
+		l.saving = true
+		l.saver.Go(l.keepSaving)
+	}
+	if signals&schedule.WantsReread != 0 && !l.rereading && !l.frozen {
+		l.rereading = true
+		l.readers.Go(l.reread)
+	}
+}
 
-// awaitEnd returns when the lease should end. Until then it logs handlers that hang, which nothing else would.
-func (l *lease) awaitEnd() {
-	ticker := time.NewTicker(stuckAfter)
-	defer ticker.Stop()
-	oldest := map[*feed]int64{}
-	for {
-		select {
-		case <-l.intake.Done():
-			return
-		case <-l.Revoked:
-			return
-		case <-ticker.C:
-		}
-		var stuck []Message
-		l.c.mu.Lock()
-		for _, f := range l.feeds {
-			it := f.ledger.first
-			// What is ahead of a queue's oldest item is a handler that outlived an earlier lease.
-			if it == nil || it.state != stateRunning && it.ahead == nil {
-				continue
-			}
-			if seq, ok := oldest[f]; ok && seq == it.seq {
-				stuck = append(stuck, it.msg)
-			}
-			oldest[f] = it.seq
-		}
-		l.c.mu.Unlock()
-		for i := range stuck {
-			l.c.cfg.Logger.Warn("orderly: a key is stuck in a handler that has not returned", about(&stuck[i]))
-		}
+// freeze lets no more handlers start, and cancels the batches that the lease has a part in.
+func (l *lease) freeze(cause error) {
+	l.frozen = true
+	l.c.sched.Freeze(l.q)
+	for _, b := range l.batches {
+		b.drain()
+		b.cancel(cause)
+	}
+}
+
+func (l *lease) close() {
+	c := l.c
+	c.sched.Close(l.q)
+	delete(c.leases, l.q)
+	c.queues.Add(-1)
+	if isClosed(l.Lost) {
+		c.totals.lost.Add(1)
+	} else {
+		c.totals.revoked.Add(1)
 	}
 }
 
 // replanEvery is how often a drain looks again at what it needs: each handler that finishes changes the gaps.
 const replanEvery = 50 * time.Millisecond
 
-// drain returns once no handler runs and no buffered message is needed for saving.
-func (l *lease) drain(held context.Context, deadline time.Time) error {
-	timeout := time.NewTimer(time.Until(deadline))
+// drain returns once no handler runs and no message is needed for saving.
+func (l *lease) drain() error {
+	c := l.c
+	timeout := time.NewTimer(c.cfg.DrainTimeout)
 	defer timeout.Stop()
 	ticker := time.NewTicker(replanEvery)
 	defer ticker.Stop()
-	for l.plan() {
+	for {
+		var busy bool
+		c.update(func() {
+			for _, b := range l.batches {
+				b.drain()
+			}
+			if isClosed(l.Lost) {
+				busy = c.sched.Freeze(l.q)
+			} else {
+				busy = c.sched.Drain(l.q)
+			}
+		})
+		if !busy {
+			return nil
+		}
 		select {
-		case <-l.quiet:
+		case <-l.drained:
 		case <-ticker.C:
 		case <-timeout.C:
 			return ErrDrainTimeout
-		case <-held.Done():
-			return context.Cause(held)
+		case <-l.held.Done():
+			return context.Cause(l.held)
 		}
 	}
-	return nil
-}
-
-// plan lets only those messages start that progress cannot be saved without, and reports whether there is work left.
-func (l *lease) plan() bool {
-	l.c.mu.Lock()
-	defer l.c.mu.Unlock()
-	l.ending = true
-	for _, f := range l.feeds {
-		limit := int64(math.MinInt64)
-		if l.Window == nil && !isClosed(l.Lost) {
-			if p := f.ledger.progress(); len(p.Done) > 0 && (l.Fits == nil || !l.Fits(p)) {
-				limit = p.Done[len(p.Done)-1].From
-			}
-		}
-		if l.c.holds != nil {
-			limit = l.c.holds.drain(f, limit)
-		}
-		f.setLimit(limit)
-	}
-	l.c.wakeWorker()
-	return l.active > 0
-}
-
-// freeze lets no more handlers start.
-func (l *lease) freeze() {
-	l.c.mu.Lock()
-	defer l.c.mu.Unlock()
-	l.ending = true
-	for _, f := range l.feeds {
-		f.setLimit(math.MinInt64)
-	}
-}
-
-func (f *feed) setLimit(limit int64) {
-	if limit == f.limit {
-		return
-	}
-	f.limit = limit
-	f.unblock()
-	for it := f.ledger.first; it != nil; it = it.later {
-		if it.state == stateReady || it.state == stateParked {
-			f.c.schedule(it)
-		}
-	}
-}
-
-// close empties the frozen lease's part of the buffer. A handler that still runs removes its item when it returns.
-func (l *lease) close() {
-	c := l.c
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	l.closed = true
-	for _, f := range l.feeds {
-		for it := f.ledger.first; it != nil; {
-			later := it.later
-			if it.state != stateRunning {
-				c.remove(it)
-			}
-			it = later
-		}
-		delete(c.feeds, f)
-	}
-	c.reshare()
-	c.wakeWorker()
 }
 
 // report logs what spoiled the handover, and keeps it for Consume to return if this was the stop.
@@ -228,14 +178,12 @@ func (l *lease) report(err error) {
 		return
 	}
 	c := l.c
-	queues := make([]string, len(l.feeds))
-	for i, f := range l.feeds {
-		queues[i] = f.queue.String()
+	if c.logLimit.Allow() || !isClosed(l.Lost) {
+		c.cfg.Logger.Error("orderly: the handover was not clean; some messages will be handled again", "queue", l.Queue.String(), "error", err)
 	}
-	c.cfg.Logger.Error("orderly: the handover was not clean; some messages will be handled again", "queues", queues, "error", err)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.stop.Err() != nil && c.unclean == nil {
-		c.unclean = err
-	}
+	c.update(func() {
+		if c.stop.Err() != nil && c.unclean == nil {
+			c.unclean = err
+		}
+	})
 }

@@ -6,108 +6,103 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"time"
 
-	"github.com/evenkeel/evenkeel/internal/retry"
-	"github.com/evenkeel/evenkeel/internal/wake"
+	"github.com/evenkeel/evenkeel/orderly/internal/schedule"
 )
 
-// wakeWorker sends one worker to the ready list, and that one sends the next. Quick handlers thus keep few goroutines
-// busy, and slow ones fill the pool. It needs the lock.
-func (c *consumer) wakeWorker() {
-	if c.waking || c.ready.first == nil || c.standing && c.atWork() > 1 {
-		return
-	}
-	if c.idle > 0 {
-		c.idle--
-		c.waking = true
-		c.work.Signal()
-	} else if c.workers < c.cfg.Workers {
-		c.workers++
-		c.waking = true
-		c.running.Go(c.worker)
-	}
+// worker takes one job at a time from the scheduler, and calls the handler or the dead letter.
+type worker struct {
+	c      *consumer
+	job    schedule.Job
+	leases []*lease  // one for each of job.Parts
+	batch  *batchRun // nil unless there are several
+	name   callName
+	// seen says that the check for hung handlers has seen this call.
+	inCall, seen bool
 }
 
-func (c *consumer) stopWorkers() {
-	c.mu.Lock()
-	c.stopped = true
-	c.work.Broadcast()
-	c.mu.Unlock()
-	c.running.Wait()
+// callName is a call's first message, kept apart because a batch handler may reuse its slice.
+type callName struct {
+	lease  *lease
+	offset int64
+	key    []byte
 }
+
+func (n callName) attr() slog.Attr { return about(n.lease.Queue, n.offset, n.key) }
 
 var errGoexit = errors.New("the handler ended its goroutine without returning")
 
-func (c *consumer) worker() {
-	var inHandler *item
-	defer func() {
-		if inHandler == nil {
-			return
-		}
-		// The handler called runtime.Goexit, as t.Fatal does. Its key must not be stuck for good.
-		c.reportFailure(inHandler, errGoexit)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.settle(inHandler, errGoexit)
-		c.workers--
-		c.wakeWorker()
-	}()
+func (w *worker) run() {
+	c := w.c
+	defer w.afterGoexit()
 	c.mu.Lock()
+	defer func() {
+		if !w.inCall {
+			c.mu.Unlock()
+		}
+	}()
 	c.waking = false
 	for {
-		it := c.ready.first
-		if it == nil {
+		if c.timed {
+			c.advance()
+		}
+		took := w.take()
+		c.act()
+		if !took {
 			if c.stopped {
-				c.mu.Unlock()
 				return
 			}
-			c.idle++
-			c.work.Wait()
-			c.waking = false
-			c.standBy()
+			w.forget()
+			c.awaitWork()
 			continue
 		}
-		c.setState(it, stateRunning)
-		it.feed.offerRoom()
-		c.wakeWorker()
 		c.mu.Unlock()
-		inHandler = it
-		err := c.attempt(it)
-		inHandler = nil
-		if err != nil {
-			c.reportFailure(it, err)
-		}
+		err := w.call()
 		c.mu.Lock()
-		c.settle(it, err)
+		w.settle(err)
 	}
 }
 
-// trouble is the history of a message that has failed.
-type trouble struct {
-	failures int   // of the handler, not counting those during a drain
-	cause    error // the last of those
-	backoff  *retry.Backoff
-	timer    *time.Timer // set while a back-off runs
-}
-
-func (t *trouble) stopTimer() {
-	if t != nil && t.timer != nil {
-		t.timer.Stop()
-		t.timer = nil
+// afterGoexit settles a call that ended in runtime.Goexit, as t.Fatal does. Its key must not be stuck for good.
+func (w *worker) afterGoexit() {
+	if w.inCall {
+		w.c.update(func() {
+			w.settle(errGoexit)
+			w.c.dropWorker(w)
+		})
 	}
 }
 
-func (it *item) failures() int {
-	if it.trouble == nil {
-		return 0
+// take gets the next job. It needs the lock.
+func (w *worker) take() bool {
+	c, job := w.c, &w.job
+	if c.handleBatch != nil {
+		job.Messages = nil // the handler may keep it
 	}
-	return it.trouble.failures
+	if !c.sched.Take(job) {
+		return false
+	}
+	if len(job.Parts) > 1 || len(w.leases) != 1 || w.leases[0].q != job.Parts[0].Queue {
+		w.leases = w.leases[:0]
+		for _, part := range job.Parts {
+			w.leases = append(w.leases, c.leases[part.Queue])
+		}
+	}
+	if len(w.leases) > 1 {
+		w.batch = newBatchRun(c.stop, w.leases)
+	}
+	first := &job.Messages[0]
+	w.name = callName{w.leases[0], first.Origin.Offset, first.Key}
+	w.inCall, w.seen = true, false
+	return true
 }
 
-// exhausted reports whether the item's next stop is the dead letter.
-func (c *consumer) exhausted(it *item) bool {
-	return c.cfg.MaxAttempts > 0 && it.failures() >= c.cfg.MaxAttempts
+// forget keeps an idle worker from holding on to its last job's memory.
+func (w *worker) forget() {
+	clear(w.job.Messages[:min(1, cap(w.job.Messages))])
+	w.name.key = nil
 }
 
 // panicError keeps the stack out of the text, which may end up in a dead letter's header.
@@ -115,113 +110,134 @@ type panicError struct{ text, stack string }
 
 func (e *panicError) Error() string { return "panic: " + e.text }
 
-// attempt gives the item to the handler, or to the dead letter if its attempts are used up.
-func (c *consumer) attempt(it *item) (err error) {
+// call does the job, without the lock.
+func (w *worker) call() (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = &panicError{fmt.Sprint(value), string(debug.Stack())}
 		}
 	}()
-	l := it.feed.lease
-	ctx, msg := l.handlers, it.msg
-	if c.exhausted(it) {
-		msg.Attempt = it.failures()
-		if err := c.cfg.DeadLetter(ctx, msg, it.trouble.cause); err != nil {
-			return err
-		}
-		c.cfg.Logger.Error("orderly: message went to the dead letter", about(&it.msg),
-			"attempts", msg.Attempt, "error", it.trouble.cause)
+	c, job, l := w.c, &w.job, w.leases[0]
+	switch {
+	case job.GivenUp != nil:
+		return w.giveUp(l)
+	case job.Unreadable != nil:
+		return Permanent(job.Unreadable)
+	case l.Claim != nil && !l.Claim(w.name.offset):
 		return nil
 	}
-	msg.Attempt = it.failures() + 1
+	ctx := l.handlers
+	if w.batch != nil {
+		ctx = w.batch.ctx
+	}
+	if attempt := job.Messages[0].Attempt; attempt > 1 {
+		ctx = withCall(ctx, Draining(ctx), attempt)
+	}
 	if c.cfg.HandlerTimeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, c.cfg.HandlerTimeout)
 		defer cancel()
 	}
-	if l.Observe == nil {
-		return c.handle(ctx, msg)
+	if l.Observe != nil {
+		defer w.observe(time.Now())
 	}
-	start := time.Now()
-	err = c.handle(ctx, msg)
-	l.Observe(1, time.Since(start))
-	return err
+	if c.handleBatch != nil {
+		return c.handleBatch(ctx, job.Messages)
+	}
+	return c.handle(ctx, job.Messages[0])
 }
 
-func (c *consumer) reportFailure(it *item, err error) {
-	if w := it.feed.lease.Window; w != nil {
-		w.Failed(it.msg.Origin.Offset)
+// observe divides a call's time among its queues.
+func (w *worker) observe(start time.Time) {
+	each := time.Since(start) / time.Duration(len(w.job.Messages))
+	for i, l := range w.leases {
+		if n := w.job.Parts[i].Messages; l.Observe != nil {
+			l.Observe(n, each*time.Duration(n))
+		}
 	}
-	if !c.logLimit.Allow() {
+}
+
+// giveUp stores the job's message as a dead letter. With no DeadLetter, only an operator's skip comes here.
+func (w *worker) giveUp(l *lease) error {
+	c, msg, cause := w.c, w.job.Messages[0], w.job.GivenUp
+	event := "orderly: message was skipped by an operator"
+	if c.cfg.DeadLetter != nil {
+		if err := c.cfg.DeadLetter(withCall(l.handlers, l.intake.Done(), msg.Attempt), msg, cause); err != nil {
+			return err
+		}
+		c.totals.deadLetters.Add(1)
+		event = "orderly: message went to the dead letter"
+	}
+	if w.job.Skipped {
+		c.totals.skipped.Add(1)
+	}
+	c.cfg.Logger.Error(event, w.name.attr(), "attempts", msg.Attempt, "error", cause)
+	return nil
+}
+
+// settle tells the scheduler how the call ended. It needs the lock, and lets go of it to report a failure.
+func (w *worker) settle(err error) {
+	c := w.c
+	w.inCall = false
+	if w.batch != nil {
+		w.batch.end(w.leases)
+		w.batch = nil
+	}
+	if err == nil {
+		if c.timed {
+			c.advance()
+		}
+		c.sched.Settle(&w.job, schedule.Outcome{})
 		return
 	}
-	event := "orderly: handler failed"
-	if c.exhausted(it) {
-		event = "orderly: dead letter failed"
+	c.mu.Unlock()
+	outcome := outcomeOf(err, len(w.job.Messages), c.handleBatch != nil && w.job.GivenUp == nil)
+	c.update(func() {
+		for _, l := range w.leases {
+			if l.ending() {
+				c.sched.StopIntake(l.q)
+			}
+		}
+		c.sched.Settle(&w.job, outcome)
+	})
+	w.reportFailure(outcome.Err)
+	c.mu.Lock()
+}
+
+func (w *worker) reportFailure(err error) {
+	c, job := w.c, &w.job
+	level, event := slog.LevelWarn, "orderly: batch failed; retrying it in halves"
+	attrs := []slog.Attr{w.name.attr(), slog.Int("batch", len(job.Messages))}
+	for i, failed := range job.Failed {
+		l := w.leases[slices.IndexFunc(w.leases, func(l *lease) bool { return l.q == failed.Queue })]
+		if l.Window != nil {
+			l.Window.Failed(failed.Offset)
+		}
+		if i > 0 {
+			continue
+		}
+		attrs = []slog.Attr{about(l.Queue, failed.Offset, failed.Key), slog.Int("attempt", failed.Attempt)}
+		switch {
+		case job.GivenUp != nil:
+			event = "orderly: dead letter failed"
+		case failed.Stuck:
+			level, event = slog.LevelError, "orderly: message failed for good, and there is no DeadLetter; its key waits until it is skipped"
+		default:
+			event = "orderly: handler failed"
+		}
 	}
-	attrs := []slog.Attr{about(&it.msg), slog.Int("attempt", it.failures()+1), slog.Any("error", err)}
+	if len(job.Failed) == 0 && len(job.Messages) == 1 {
+		event = "orderly: handler failed" // after its lease
+	}
+	if job.GivenUp == nil {
+		c.totals.failures.Add(1)
+	}
+	if level < slog.LevelError && !c.logLimit.Allow() {
+		return
+	}
+	attrs = append(attrs, slog.Any("error", err))
 	if panicked, ok := errors.AsType[*panicError](err); ok {
 		attrs = append(attrs, slog.String("stack", panicked.stack))
 	}
-	c.cfg.Logger.LogAttrs(it.feed.lease.handlers, slog.LevelWarn, event, attrs...)
-}
-
-// settle acts on the result of an attempt. It needs the lock.
-func (c *consumer) settle(it *item, err error) {
-	l := it.feed.lease
-	c.tempo.settled++
-	switch {
-	case l.closed:
-		c.remove(it)
-	case err == nil:
-		c.finish(it)
-	case c.obsolete(it):
-		c.failObsolete(it)
-	case l.intake.Err() != nil:
-		// The stop or the revoke may be the cause, so this is no attempt. The next owner tries again.
-		c.setState(it, stateFailed)
-	default:
-		c.retryLater(it, err)
-	}
-	if l.ending && l.active == 0 {
-		wake.Up(l.quiet)
-	}
-}
-
-func (c *consumer) troubleOf(it *item) *trouble {
-	if it.trouble == nil {
-		it.trouble = &trouble{backoff: retry.New(c.cfg.RetryMin, c.cfg.RetryMax)}
-	}
-	return it.trouble
-}
-
-func (c *consumer) retryLater(it *item, err error) {
-	t := c.troubleOf(it)
-	if !c.exhausted(it) {
-		t.failures++
-		t.cause = err
-		if c.exhausted(it) {
-			t.backoff.Reset()
-			c.schedule(it)
-			return
-		}
-	}
-	c.backOff(it)
-}
-
-// backOff keeps an item that has trouble waiting for its next attempt.
-func (c *consumer) backOff(it *item) {
-	t := it.trouble
-	c.setState(it, stateFailed)
-	var timer *time.Timer
-	timer = time.AfterFunc(t.backoff.Next(), func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		// A timer that was stopped too late must not touch the item, which may hold another message by now.
-		if t.timer == timer && !it.feed.lease.ending {
-			c.schedule(it)
-			c.wakeWorker()
-		}
-	})
-	t.timer = timer
+	c.cfg.Logger.LogAttrs(w.leases[0].handlers, level, event, attrs...)
 }

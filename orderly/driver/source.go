@@ -85,6 +85,9 @@ type Extras struct {
 	// Observe is told of each call of the handler: how many of this queue's messages it had, and their part of its
 	// time. It is called from many goroutines at once.
 	Observe func(messages int, took time.Duration)
+	// Claim is asked before each call of the handler, and only where BatchSize is 1 and Order is Unordered. If it returns
+	// false, the source has given the message back to the broker, and it counts as finished. It must be quick.
+	Claim func(offset int64) bool
 	// HiddenKeys says that a message with no key may have one that we cannot see. It then waits for all earlier
 	// messages of the queue, and holds up all later ones, unless the user has said that it needs no order.
 	HiddenKeys bool

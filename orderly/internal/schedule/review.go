@@ -1,0 +1,172 @@
+package schedule
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/evenkeel/evenkeel/orderly/driver"
+)
+
+// This file decides which keys to set aside. Doing so may cost a second read of the log, so it must gain something.
+
+// review is when to look for keys that crowd out others. Reviews go on while the buffer is full.
+type review struct {
+	at    time.Duration
+	every time.Duration // grows while they find nothing
+	// sawIdle says that workers were free at the last one.
+	sawIdle bool
+}
+
+// sample measures how fast a key is served.
+type sample struct {
+	since  time.Duration
+	served int
+	begun  bool
+}
+
+const (
+	reviewMin, reviewMax = 2 * time.Millisecond, time.Second
+	// slowBacklog is how long a key's backlog must take to be in the way.
+	slowBacklog = 50 * time.Millisecond
+	// loneSample is how long a key is watched that seems to be alone in its queue, and hungAfter when its handler counts
+	// as stuck.
+	loneSample, hungAfter = 100 * time.Millisecond, time.Second
+	// maxAsides bounds the asides of a queue whose broker does not.
+	maxAsides = 256
+)
+
+func (s *Scheduler) canSetAside(q *Queue) bool {
+	return q.extras.Reread != nil && s.cfg.Order == driver.ByKey && s.cfg.Latest == nil
+}
+
+// scheduleReview is called when the queue finds the buffer full.
+func (s *Scheduler) scheduleReview(q *Queue) {
+	if s.review.at == Never && s.canSetAside(q) {
+		s.review = review{at: s.now + reviewMin, every: reviewMin}
+	}
+}
+
+// hurryReview is called when a worker finds nothing to take.
+func (s *Scheduler) hurryReview() {
+	if r := &s.review; r.at != Never && !r.sawIdle && s.full() {
+		*r = review{at: min(r.at, s.now+reviewMin), every: reviewMin, sawIdle: true}
+	}
+}
+
+func (s *Scheduler) reviewKeys() {
+	r := &s.review
+	if !s.full() {
+		r.at = Never
+		return
+	}
+	// A key that waits for its turn at a pace or a rate limit is not slow by itself.
+	r.sawIdle = s.running+s.ready.keys < s.cfg.Workers && (s.ready.keys == 0 || s.Runnable())
+	before := s.asides.count
+	for q := range s.queues.all() {
+		inTheWay := q.blockedLink.linked() || q.waiting.over(s.reserve) != amount{}
+		if inTheWay && q.flows() && s.canSetAside(q) && (r.sawIdle || q.ready == 0) {
+			waiting := q.waiting
+			for _, k := range s.backlogs(q, func(k *key) bool { return s.crowds(q, k, waiting) }) {
+				s.trySetAside(q, k)
+			}
+		}
+	}
+	r.every = min(2*r.every, reviewMax)
+	if s.asides.count > before {
+		r.every = reviewMin
+		s.refillAll()
+	}
+	r.at = s.now + r.every
+}
+
+// backlogs returns the queue's keys that could be set aside and are wanted, longest backlog first.
+func (s *Scheduler) backlogs(q *Queue, wanted func(*key) bool) []*key {
+	var keys []*key
+	for it := range q.ledger.items.all() {
+		k := it.key
+		if k.first == it && k.id != unordered && !s.isBarrier(q, &it.msg) && wanted(k) {
+			keys = append(keys, k)
+		}
+	}
+	slices.SortStableFunc(keys, func(a, b *key) int { return cmp.Compare(b.count, a.count) })
+	return keys
+}
+
+// crowds reports whether the key holds up others by filling the buffer, of which its queue has waiting.
+func (s *Scheduler) crowds(q *Queue, k *key, waiting amount) bool {
+	// The broker stores well over a hundred asides, so that many equal backlogs are still worth it.
+	if k.count*128 < waiting.count || k.count == 1 && (waiting.count > 8 || k.state == keyRunning) {
+		return false
+	}
+	if k.failure != nil {
+		return true
+	}
+	if !k.sample.begun {
+		k.sample = sample{since: s.now, begun: true}
+		return false
+	}
+	elapsed, served := s.now-k.sample.since, k.sample.served
+	if elapsed >= hungAfter {
+		k.sample = sample{since: s.now, begun: true}
+		if served == 0 && k.state == keyRunning {
+			return true
+		}
+	}
+	if !s.review.sawIdle || k.count < 4 || float64(elapsed)*float64(k.count) < float64(slowBacklog)*float64(served+1) {
+		return false
+	}
+	// Where every key has a backlog, reading on would only find more of the same. But one long run of a single key says
+	// nothing about what follows it.
+	othersFlow := 4*q.unhindered >= q.recent
+	return othersFlow || 8*k.count >= waiting.count && elapsed >= loneSample
+}
+
+// trySetAside sets the key aside if there is memory for it and the broker can store it.
+func (s *Scheduler) trySetAside(q *Queue, k *key) bool {
+	if s.asides.bytes > s.cfg.BufferBytes/2 {
+		return false
+	}
+	if q.extras.Fits == nil {
+		if len(q.asides) >= maxAsides {
+			return false
+		}
+	} else {
+		entries := append(q.asideEntries(), driver.SetAside{Hash: driver.KeyHash(k.first.msg.Key), From: k.first.offset()})
+		slices.SortStableFunc(entries, func(a, b driver.SetAside) int { return cmp.Compare(a.From, b.From) })
+		for i := range entries {
+			entries[i].Count = math.MaxInt64 // leaves room for the numbers to grow
+		}
+		if !q.extras.Fits(driver.Progress{Next: q.ledger.position, SetAside: entries}) {
+			return false
+		}
+	}
+	s.setAside(q, k)
+	return true
+}
+
+// fitProgress returns the queue's progress. If that has too many gaps to be stored, it first sets aside keys whose oldest
+// message arrived by the given time: one entry stands for all the gaps of a key.
+func (s *Scheduler) fitProgress(q *Queue, arrivedBy time.Duration) driver.Progress {
+	p := q.progress()
+	fits := q.extras.Fits
+	if fits == nil || !s.canSetAside(q) || len(p.Done) == 0 || fits(p) {
+		return p
+	}
+	// An entry takes the room of about four gaps.
+	for _, k := range s.backlogs(q, func(k *key) bool { return k.count > 4 && k.first.arrived <= arrivedBy }) {
+		if !s.trySetAside(q, k) {
+			break
+		}
+		if q.draining && k.state != keyRunning {
+			s.place(k)
+		}
+		if p = q.progress(); fits(p) {
+			break
+		}
+	}
+	s.refill()
+	s.topUp(q)
+	return q.progress()
+}
