@@ -35,11 +35,19 @@ var (
 // metadataLimit is below the default, so that the Source has to find it out.
 const metadataLimit = 3000
 
+const (
+	saslLifetime = 4 * time.Second
+	trialTimeout = 3 * time.Minute
+)
+
 func TestMain(m *testing.M) {
 	var err error
 	cluster, err = itest.StartKafka(context.Background(), itest.KafkaConfig{
 		TLS: true, Credentials: credentials,
-		Settings: map[string]string{"offset.metadata.max.bytes": strconv.Itoa(metadataLimit), "auto.create.topics.enable": "true"},
+		Settings: map[string]string{
+			"connections.max.reauth.ms": strconv.FormatInt(saslLifetime.Milliseconds(), 10),
+			"offset.metadata.max.bytes": strconv.Itoa(metadataLimit), "auto.create.topics.enable": "true",
+		},
 	})
 	if err != nil {
 		log.Fatal(err)
@@ -56,8 +64,9 @@ func TestMain(m *testing.M) {
 // trial is one test's topic, with a group of the same name.
 type trial struct {
 	*testing.T
-	ctx   context.Context
-	topic string
+	ctx     context.Context
+	cluster *itest.Kafka
+	topic   string
 
 	mu      sync.Mutex
 	log     bytes.Buffer
@@ -66,10 +75,14 @@ type trial struct {
 
 func newTrial(t *testing.T, topic itest.KafkaTopic) *trial {
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	return newTrialOn(t, cluster, topic)
+}
+
+func newTrialOn(t *testing.T, cluster *itest.Kafka, topic itest.KafkaTopic) *trial {
+	ctx, cancel := context.WithTimeout(context.Background(), trialTimeout)
 	t.Cleanup(cancel)
 	topic.Name = strings.ReplaceAll(t.Name(), "/", "-") + strconv.FormatInt(time.Now().UnixNano(), 36)
-	tr := &trial{T: t, ctx: ctx, topic: topic.Name}
+	tr := &trial{T: t, ctx: ctx, cluster: cluster, topic: topic.Name}
 	tr.must(cluster.CreateTopic(ctx, topic))
 	return tr
 }
@@ -133,7 +146,7 @@ func (t *trial) expect(values ...string) {
 }
 
 func (t *trial) sourceConfig() kafka.SourceConfig {
-	return kafka.SourceConfig{Brokers: cluster.Addrs(), Group: t.topic, Topics: []string{t.topic}}
+	return kafka.SourceConfig{Brokers: t.cluster.Addrs(), Group: t.topic, Topics: []string{t.topic}}
 }
 
 // consume runs until ctx ends or it fails.
@@ -162,7 +175,7 @@ func (t *trial) start(cfg kafka.SourceConfig, handle orderly.Handler) (monitor *
 
 func (t *trial) producer(cfg kafka.SinkConfig) *orderly.Producer {
 	if cfg.Brokers == nil {
-		cfg.Brokers = cluster.Addrs()
+		cfg.Brokers = t.cluster.Addrs()
 	}
 	sink, err := kafka.NewSink(cfg)
 	t.must(err)
@@ -192,7 +205,7 @@ func (t *trial) send(values ...string) {
 
 // peer is an independent client.
 func (t *trial) peer(opts ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(cluster.Addrs()...), kgo.DefaultProduceTopic(t.topic))...)
+	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(t.cluster.Addrs()...), kgo.DefaultProduceTopic(t.topic))...)
 	t.must(err)
 	t.Cleanup(client.Close)
 	return client

@@ -17,10 +17,13 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/segmentio/kafka-go/sasl/scram"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
 	"github.com/evenkeel/evenkeel/orderly/driver"
 )
@@ -176,4 +179,63 @@ func TestOrdersExample(t *testing.T) {
 	if err != nil || !strings.Contains(string(out), "15000 messages in") {
 		t.Fatalf("%v\n%s", err, out)
 	}
+}
+
+func TestSecureSchemeNeverConnectsInClearText(tt *testing.T) {
+	t := newTrial(tt, itest.KafkaTopic{})
+	sink, source := t.secureConfigs(nil, mechanisms(tt, credentials.Password)[0])
+	sink.Brokers = []string{"SASL_SSL://" + sink.Brokers[0]}
+	source.Brokers = sink.Brokers
+	// Only a handshake could find that the system does not trust the test's certificate.
+	for _, err := range []error{t.producer(sink).Send(t.ctx, t.messages("k", "v")...), t.consume(t.ctx, source, nil, t.keep)} {
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); !untrusted {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestSessionsAreRenewed(tt *testing.T) {
+	t := newTrial(tt, itest.KafkaTopic{})
+	sink, source := t.secureConfigs(cluster.TLS(), mechanisms(tt, credentials.Password)[0])
+	admin, err := kafka.NewAdmin(kafka.AdminConfig{Brokers: sink.Brokers, TLS: sink.TLS, SASL: sink.SASL})
+	t.must(err)
+	defer admin.Close()
+	producer := t.producer(sink)
+	t.start(source, t.keep)
+	values := counted("", 3)
+	for i, value := range values {
+		if i > 0 {
+			time.Sleep(saslLifetime)
+		}
+		t.must(producer.Send(t.ctx, t.messages("k", value)...))
+		_, err := admin.Cluster(t.ctx)
+		t.must(err)
+	}
+	t.expect(values...)
+	if strings.Contains(t.logged(), "EOF") {
+		t.Errorf("a connection was dropped:\n%s", t.logged())
+	}
+}
+
+func TestQuotaSlowsSendsAndIsNamed(tt *testing.T) {
+	t := newTrial(tt, itest.KafkaTopic{Partitions: 4})
+	req := kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{{
+		Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: "client-id", Name: &t.topic}},
+		Ops:    []kmsg.AlterClientQuotasRequestEntryOp{{Key: "producer_byte_rate", Value: 100_000}},
+	}}}
+	resp, err := req.RequestWith(t.ctx, t.peer())
+	t.must(err)
+	t.must(kerr.ErrorForCode(resp.Entries[0].ErrorCode))
+	producer := t.producer(kafka.SinkConfig{ClientID: t.topic, Logger: t.logger()})
+	var checker ordercheck.Checker
+	for !strings.Contains(t.logged(), "quota") {
+		t.must(producer.Send(t.ctx, t.numbered(&checker, 35, 35, 100_000)...))
+	}
+	t.must(producer.Send(t.ctx, t.numbered(&checker, 4, 4, 100)...))
+	if log := t.logged(); strings.Contains(log, "timeout") && !strings.Contains(log, "quota: ") {
+		t.Errorf("a time-out is reported without its cause:\n%s", log)
+	}
+	t.start(t.sourceConfig(), checking(&checker, 0))
+	t.must(checker.Wait(t.ctx))
+	t.must(checker.Report().Err())
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/itest"
@@ -117,12 +116,7 @@ func TestDeletedMessagesAreLoggedAsAGap(tt *testing.T) {
 func TestOffsetPastTheEndResumesAtTheOldest(tt *testing.T) {
 	t := newTrial(tt, itest.KafkaTopic{})
 	t.send("0", "1")
-	req := kmsg.NewPtrOffsetCommitRequest()
-	req.Group = t.topic
-	req.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: t.topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 1000, LeaderEpoch: -1}}}}
-	resp, err := req.RequestWith(t.ctx, t.peer(kgo.MaxVersions(kversion.V3_0_0()))) // later versions name topics by id
-	t.must(err)
-	t.must(kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode))
+	t.commit(1000, "")
 	t.start(t.sourceConfig(), t.keep)
 	t.expect("0", "1")
 	if log := t.logged(); !strings.Contains(log, "level=ERROR") || !strings.Contains(log, "past the end") {
@@ -179,11 +173,7 @@ func TestGrownTopicIsReadWholeAndKeysStayPut(tt *testing.T) {
 	monitor, _ := t.start(t.sourceConfig(), t.keep)
 	t.expect("before")
 
-	req := kmsg.NewPtrCreatePartitionsRequest()
-	req.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: t.topic, Count: 8}}
-	resp, err := req.RequestWith(t.ctx, t.peer())
-	t.must(err)
-	t.must(kerr.ErrorForCode(resp.Topics[0].ErrorCode))
+	t.growTopic(8)
 	t.await("the new partitions", func() bool { return len(monitor.Snapshot()) == 8 })
 	sent := 1
 	t.await("the producer's report", func() bool {
