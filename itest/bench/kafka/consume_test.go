@@ -5,8 +5,7 @@ package kafka_test
 import (
 	"context"
 	"encoding/binary"
-	"hash/crc32"
-	"math/rand/v2"
+	"fmt"
 	"runtime"
 	"slices"
 	"strconv"
@@ -15,41 +14,27 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
-type work func(key, value []byte)
-
-func noWork(_, _ []byte) {}
-
-func millisecond(_, _ []byte) { time.Sleep(time.Millisecond) }
-
-// slowTail takes 100 ms for the same 1% of messages in every run.
-func slowTail(key, value []byte) {
-	if (crc32.ChecksumIEEE(key)+uint32(ordercheck.Seq(value))*2654435761)%100 == 0 {
-		time.Sleep(100 * time.Millisecond)
-	} else {
-		time.Sleep(time.Millisecond)
-	}
-}
-
-// drain consumes the backlog, checks the order, and returns the messages a second from the first handler's start to the
-// last one's end.
-func (l *backlog) drain(b *testing.B, consume consumer, do work) float64 {
+// drain consumes the backlog, checks the order, and returns the messages a second from the first fetch to the last
+// handler's end.
+func (l *backlog) drain(b *testing.B, consume consumer) float64 {
 	ctx, stop := context.WithTimeout(b.Context(), 5*time.Minute)
 	defer stop()
-	// Each key counts the starts and ends of its calls. ordercheck.Checker's map would cost more than a no-op consumer.
-	steps := make([]atomic.Uint64, len(l.keys))
-	var first sync.Once
-	var began, ended time.Time
+	// ordercheck.Checker's map would cost more than a no-op consumer.
+	seen := make([]atomic.Uint64, len(l.keys))
+	var ended time.Time
+	began := sync.OnceValue(time.Now)
 	var handled atomic.Int64
-	must(b, consume(ctx, l.topic, func(key, value []byte) {
-		first.Do(func() { began = time.Now() })
-		step, seq := &steps[binary.BigEndian.Uint32(value[keyNumberAt:])], ordercheck.Seq(value)
-		inTurn := step.Add(1) == 2*seq-1
-		if do(key, value); !inTurn || step.Add(1) != 2*seq {
+	must(b, consume(ctx, l.topic, onFetch(func() { began() }), func(key, value []byte) {
+		if seq := ordercheck.Seq(value); seen[binary.BigEndian.Uint32(value[keyNumberAt:])].Add(1) != seq {
 			b.Errorf("message %d of %s is out of turn", seq, key)
 			stop()
 		}
@@ -61,89 +46,117 @@ func (l *backlog) drain(b *testing.B, consume consumer, do work) float64 {
 	if n := handled.Load(); n != int64(l.messages) {
 		b.Fatalf("handled %d of %d messages", n, l.messages)
 	}
-	return float64(l.messages) / ended.Sub(began).Seconds()
+	return float64(l.messages) / ended.Sub(began()).Seconds()
 }
 
-func (l *backlog) contender(b *testing.B, name string, consume consumer, do work) measure.Contender {
-	return measure.Contender{Name: name, Run: func() float64 { return l.drain(b, consume, do) }}
+// shape is a backlog in the first busy of a topic's partitions, in batches of about batchBytes before packing.
+type shape struct {
+	partitions, busy, batchBytes, messages int
+	zstd                                   bool
 }
 
-func BenchmarkConsumeMillisecond(b *testing.B) {
-	long, short := standardBacklog(b, 300_000, uniform(keyCount)), standardBacklog(b, 6000, uniform(keyCount))
-	measure.Rates(b, "msg/s", rounds, long.contender(b, "evenkeel", evenkeel(workers), millisecond),
-		short.contender(b, "per-partition", goroutinePerPartition, millisecond))
-}
-
-func BenchmarkConsumeSlowTail(b *testing.B) {
-	l := standardBacklog(b, 200_000, uniform(keyCount))
-	measure.Rates(b, "msg/s", rounds, l.contender(b, "evenkeel", evenkeel(workers), slowTail), l.contender(b, "lanes", hashLanes, slowTail))
-}
-
-func BenchmarkConsumeZipf(b *testing.B) {
-	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, keyCount-1)
-	l := standardBacklog(b, 15_000, func() int { return int(zipf.Uint64()) })
-	measure.Rates(b, "msg/s", rounds, l.contender(b, "evenkeel", evenkeel(workers), millisecond), l.contender(b, "lanes", hashLanes, millisecond))
-}
-
-func BenchmarkConsumeNoOp(b *testing.B) {
-	l := standardBacklog(b, 2_000_000, uniform(keyCount))
-	measure.Rates(b, "msg/s", 5, l.contender(b, "evenkeel", evenkeel(workers), noWork),
-		l.contender(b, "reader", plainReader, noWork), l.contender(b, "franz", franz, noWork))
-}
-
-// BenchmarkWaitSlowTail measures the 99th percentile of the time from a send to its handler's start, at 10,000 messages
-// a second, which both sides keep up with. The floor is the way through the broker alone: a Reader with no work.
-func BenchmarkWaitSlowTail(b *testing.B) {
-	measure.Costs(b, "p99-ms", rounds,
-		measure.Contender{Name: "evenkeel", Run: func() float64 { return p99Wait(b, evenkeel(workers), slowTail) }},
-		measure.Contender{Name: "lanes", Run: func() float64 { return p99Wait(b, hashLanes, slowTail) }},
-		measure.Contender{Name: "floor", Run: func() float64 { return p99Wait(b, plainReader, noWork) }})
-}
-
-func p99Wait(b *testing.B, consume consumer, do work) float64 {
-	const perSecond, warmUp, messages = 10_000, 10_000, 50_000
-	l := newBacklog(newTopic(b, partitions), keys)
-	pick := uniform(keyCount)
-	msgs := make([]orderly.Message, messages)
-	for i := range msgs {
-		msgs[i] = l.next(pick(), valueSize)
-		binary.BigEndian.PutUint64(msgs[i].Value[8:], uint64(i))
+func (s shape) String() string {
+	name := fmt.Sprintf("%dof%d-%dkB", s.busy, s.partitions, s.batchBytes>>10)
+	if s.zstd {
+		name += "-zstd"
 	}
-	l.messages = messages
-	producer, closeIt := newProducer(b)
-	defer closeIt()
+	return name
+}
 
-	origin, joined := time.Now(), make(chan struct{})
-	sent, started := make([]time.Duration, messages), make([]time.Duration, messages)
-	var sender sync.WaitGroup
-	sender.Go(func() {
-		began := origin
-		for i, msg := range msgs {
-			time.Sleep(time.Until(began.Add(time.Duration(i) * time.Second / perSecond)))
-			sent[i] = time.Since(origin)
-			if err := producer.SendAsync(b.Context(), msg, nil); err != nil {
-				b.Error(err)
-			}
-			if i == 0 {
-				<-joined
-				began = time.Now()
-			}
-		}
-	})
-	l.drain(b, consume, func(key, value []byte) {
-		i := binary.BigEndian.Uint64(value[8:])
-		if started[i] = time.Since(origin); i == 0 {
-			close(joined)
-		}
-		do(key, value)
-	})
-	sender.Wait()
-	waits := started[warmUp:]
-	for i := range waits {
-		waits[i] -= sent[warmUp+i]
+// topics are reused, since thousands of partitions take long to create.
+var topics = map[int]string{}
+
+func (s shape) fill(b *testing.B) *backlog {
+	if topics[s.partitions] == "" {
+		topics[s.partitions] = newTopic(b, s.partitions)
 	}
-	slices.Sort(waits)
-	return waits[len(waits)*99/100].Seconds() * 1000
+	l := newBacklog(topics[s.partitions], keys)
+	codec := kgo.NoCompression()
+	if s.zstd {
+		codec = kgo.ZstdCompression()
+	}
+	client, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ManualFlushing(),
+		kgo.ProducerBatchMaxBytes(int32(s.batchBytes)), kgo.ProducerBatchCompression(codec), kgo.MaxBufferedRecords(s.messages))
+	must(b, err)
+	defer client.Close()
+
+	empty := kmsg.NewPtrDeleteRecordsRequest()
+	empty.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: l.topic}}
+	for p := range int32(s.partitions) {
+		empty.Topics[0].Partitions = append(empty.Topics[0].Partitions, kmsg.DeleteRecordsRequestTopicPartition{Partition: p, Offset: -1})
+	}
+	if written[l.topic] {
+		resp, err := empty.RequestWith(b.Context(), client)
+		must(b, err)
+		for _, p := range resp.Topics[0].Partitions {
+			must(b, kerr.ErrorForCode(p.ErrorCode))
+		}
+	}
+	written[l.topic] = true
+
+	first, pick := kgo.AbortingFirstErrPromise(client), uniform(keyCount)
+	for l.messages = 0; l.messages < s.messages; l.messages++ {
+		key := pick()
+		m := l.next(key, valueSize)
+		client.Produce(b.Context(), &kgo.Record{Topic: m.Topic, Partition: int32(key % s.busy), Key: m.Key, Value: m.Value}, first.Promise())
+	}
+	must(b, client.Flush(b.Context()))
+	must(b, first.Err())
+	return l
+}
+
+var written = map[string]bool{}
+
+func BenchmarkConsume(b *testing.B) {
+	for _, s := range []shape{
+		{4, 4, 768 << 10, 1_500_000, false},
+		{4, 4, 768 << 10, 1_500_000, true},
+		{4, 4, 1 << 10, 400_000, false},
+		{100, 100, 32 << 10, 1_000_000, false},
+		{100, 100, 32 << 10, 1_000_000, true},
+		{1000, 1, 32 << 10, 1_000_000, false},
+		{1000, 1000, 32 << 10, 1_000_000, false},
+		{5000, 5000, 1 << 10, 400_000, false},
+	} {
+		b.Run(s.String(), func(b *testing.B) {
+			l := s.fill(b)
+			contender := func(name string, consume consumer) measure.Contender {
+				return measure.Contender{Name: name, Run: func() (rate float64) {
+					used := measure.Using(func() { rate = l.drain(b, consume) })
+					b.ReportMetric(float64(used.PeakBytes>>20), name+"-MiB")
+					return rate
+				}}
+			}
+			measure.Rates(b, "msg/s", rounds, contender("evenkeel", evenkeel), contender("franz", franz()), contender("pooled", pooledFranz()))
+		})
+	}
+}
+
+// BenchmarkIdle reports the share of a core that a consumer takes once it has caught up.
+func BenchmarkIdle(b *testing.B) {
+	for _, partitions := range []int{4, 1000, 5000} {
+		b.Run(strconv.Itoa(partitions), func(b *testing.B) {
+			if topics[partitions] == "" {
+				topics[partitions] = newTopic(b, partitions)
+			}
+			ctx, stop := context.WithCancel(b.Context())
+			defer stop()
+			const settle, watch = 5 * time.Second, 5 * time.Second
+			var watcher sync.WaitGroup
+			defer watcher.Wait()
+			must(b, evenkeel(ctx, topics[partitions], onFetch(sync.OnceFunc(func() {
+				watcher.Go(func() {
+					defer stop()
+					time.Sleep(settle)
+					runtime.GC()
+					before := measure.CPUTime()
+					time.Sleep(watch)
+					b.ReportMetric(100*(measure.CPUTime()-before).Seconds()/watch.Seconds(), "%core")
+				})
+			})), func(_, _ []byte) {}))
+			b.ReportMetric(0, "ns/op")
+		})
+	}
 }
 
 // BenchmarkMemoryWithEverNewKeys reports the live heap of a producer and a consumer as 10 million keys pass through.
@@ -167,7 +180,7 @@ func BenchmarkMemoryWithEverNewKeys(b *testing.B) {
 	defer stop()
 	var handled atomic.Int64
 	var heaps [10]float64
-	must(b, evenkeel(workers)(ctx, topic, func(_, _ []byte) {
+	must(b, evenkeel(ctx, topic, nil, func(_, _ []byte) {
 		if n := handled.Add(1); n%1_000_000 == 0 {
 			runtime.GC()
 			var stats runtime.MemStats

@@ -5,94 +5,94 @@ package kafka_test
 import (
 	"context"
 	"errors"
-	"hash/maphash"
+	"net"
 	"sync"
-	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
 // consumer reads a topic from its start, in a new group, until ctx ends.
-type consumer func(ctx context.Context, topic string, handle func(key, value []byte)) error
+type consumer func(ctx context.Context, topic string, dial kafka.DialFunc, handle func(key, value []byte)) error
 
-func evenkeel(workers int) consumer {
-	return func(ctx context.Context, topic string, handle func(key, value []byte)) error {
-		source, err := kafka.NewSource(kafka.SourceConfig{Brokers: cluster.Addrs(), Group: newName(), Topics: []string{topic}})
-		if err != nil {
-			return err
-		}
-		err = orderly.Consume(ctx, source, func(_ context.Context, m orderly.Message) error {
-			handle(m.Key, m.Value)
-			return nil
-		}, orderly.ConsumerConfig{Workers: workers, Buffer: buffer})
-		return errors.Join(err, source.Close())
-	}
-}
-
-// read runs a Reader that is tuned for speed: large fetches, a long queue, and no commit per message.
-func read(ctx context.Context, cfg kafkago.ReaderConfig, handle func(key, value []byte)) error {
-	cfg.Brokers, cfg.MaxBytes, cfg.MaxWait, cfg.QueueCapacity = cluster.Addrs(), 10<<20, 500*time.Millisecond, buffer
-	reader := kafkago.NewReader(cfg)
-	for {
-		msg, err := reader.FetchMessage(ctx)
-		if ctx.Err() != nil {
-			return reader.Close()
-		} else if err != nil {
-			return errors.Join(err, reader.Close())
-		}
-		handle(msg.Key, msg.Value)
-	}
-}
-
-// plainReader commits nothing, which only favours it.
-func plainReader(ctx context.Context, topic string, handle func(key, value []byte)) error {
-	return read(ctx, kafkago.ReaderConfig{GroupID: newName(), Topic: topic}, handle)
-}
-
-func goroutinePerPartition(ctx context.Context, topic string, handle func(key, value []byte)) error {
-	errs := make([]error, partitions)
-	var readers sync.WaitGroup
-	for partition := range partitions {
-		readers.Go(func() { errs[partition] = read(ctx, kafkago.ReaderConfig{Topic: topic, Partition: partition}, handle) })
-	}
-	readers.Wait()
-	return errors.Join(errs...)
-}
-
-func hashLanes(ctx context.Context, topic string, handle func(key, value []byte)) error {
-	var running sync.WaitGroup
-	defer running.Wait()
-	lanes := make([]chan [2][]byte, workers)
-	for i := range lanes {
-		lanes[i] = make(chan [2][]byte, buffer/workers)
-		defer close(lanes[i])
-		running.Go(func() {
-			for msg := range lanes[i] {
-				handle(msg[0], msg[1])
-			}
-		})
-	}
-	seed := maphash.MakeSeed()
-	return plainReader(ctx, topic, func(key, value []byte) { lanes[maphash.Bytes(seed, key)%workers] <- [2][]byte{key, value} })
-}
-
-func franz(ctx context.Context, topic string, handle func(key, value []byte)) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()...), kgo.ConsumerGroup(newName()), kgo.ConsumeTopics(topic))
+func evenkeel(ctx context.Context, topic string, dial kafka.DialFunc, handle func(key, value []byte)) error {
+	source, err := kafka.NewSource(kafka.SourceConfig{Brokers: cluster.Addrs(), Group: newName(), Topics: []string{topic}, Dial: dial})
 	if err != nil {
 		return err
 	}
-	defer client.Close()
-	for {
-		fetches := client.PollFetches(ctx)
-		if ctx.Err() != nil {
-			return nil
-		} else if err := fetches.Err(); err != nil {
+	err = orderly.Consume(ctx, source, func(_ context.Context, m orderly.Message) error {
+		handle(m.Key, m.Value)
+		return nil
+	}, orderly.ConsumerConfig{})
+	return errors.Join(err, source.Close())
+}
+
+// franz is franz-go's plain poll loop.
+func franz(opts ...kgo.Opt) consumer {
+	return func(ctx context.Context, topic string, dial kafka.DialFunc, handle func(key, value []byte)) error {
+		client, err := kgo.NewClient(append([]kgo.Opt{
+			kgo.SeedBrokers(cluster.Addrs()...), kgo.Dialer(dial), kgo.ConsumerGroup(newName()), kgo.ConsumeTopics(topic),
+		}, opts...)...)
+		if err != nil {
 			return err
 		}
-		fetches.EachRecord(func(r *kgo.Record) { handle(r.Key, r.Value) })
+		defer client.Close()
+		for {
+			fetches := client.PollFetches(ctx)
+			if ctx.Err() != nil {
+				return nil
+			} else if err := fetches.Err(); err != nil {
+				return err
+			}
+			fetches.EachRecord(func(r *kgo.Record) {
+				handle(r.Key, r.Value)
+				r.Recycle()
+			})
+		}
 	}
+}
+
+// pooledFranz reuses records and unpacked bytes, which a handler may then not keep, and takes larger fetches.
+func pooledFranz() consumer {
+	return franz(kgo.WithPools(new(pools)), kgo.FetchMaxPartitionBytes(4<<20), kgo.FetchMaxBytes(16<<20))
+}
+
+type pools struct{ records, bytes sync.Pool }
+
+func (p *pools) GetRecords(int) []kgo.Record { return fromPool[kgo.Record](&p.records) }
+func (p *pools) PutRecords(r []kgo.Record)   { p.records.Put(&r) }
+func (p *pools) PutDecompressBytes(b []byte) { p.bytes.Put(&b) }
+
+func (p *pools) GetDecompressBytes([]byte, kgo.CompressionCodecType) []byte {
+	return fromPool[byte](&p.bytes)
+}
+
+func fromPool[T any](pool *sync.Pool) []T {
+	if slice, ok := pool.Get().(*[]T); ok {
+		return *slice
+	}
+	return nil
+}
+
+// onFetch dials connections that call do as they write a fetch request.
+func onFetch(do func()) kafka.DialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return fetchConn{conn, do}, err
+	}
+}
+
+type fetchConn struct {
+	net.Conn
+	do func()
+}
+
+func (c fetchConn) Write(request []byte) (int, error) {
+	if len(request) > 5 && kmsg.Key(request[5]) == kmsg.Fetch {
+		c.do()
+	}
+	return c.Conn.Write(request)
 }

@@ -1,6 +1,6 @@
 //go:build containers
 
-// Package kafka_test measures the ordered producer and consumer against kafka-go and franz-go on a real broker.
+// Package kafka_test measures the ordered producer and consumer against franz-go on a real broker.
 package kafka_test
 
 import (
@@ -25,8 +25,6 @@ const (
 	partitions = 4
 	keyCount   = 10_000
 	valueSize  = 100
-	workers    = 256
-	buffer     = 4096
 	rounds     = 3
 
 	keyNumberAt = 16 // in a value
@@ -39,7 +37,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	slog.SetLogLoggerLevel(slog.LevelWarn)
+	slog.SetLogLoggerLevel(slog.LevelError)
 	var err error
 	if cluster, err = itest.StartKafka(context.Background(), itest.KafkaConfig{FullSpeed: true}); err != nil {
 		log.Fatal(err)
@@ -102,21 +100,7 @@ func (l *backlog) next(key, size int) orderly.Message {
 	return orderly.Message{Topic: l.topic, Key: l.keys[key], Value: value}
 }
 
-func (l *backlog) fill(b *testing.B, messages, size int, pick func() int) *backlog {
-	producer, closeIt := newProducer(b)
-	defer closeIt()
-	for range messages {
-		must(b, producer.SendAsync(b.Context(), l.next(pick(), size), nil))
-	}
-	l.messages += messages
-	return l
-}
-
 func uniform(keys int) func() int {
 	random := rand.New(rand.NewPCG(1, 2))
 	return func() int { return random.IntN(keys) }
-}
-
-func standardBacklog(b *testing.B, messages int, pick func() int) *backlog {
-	return newBacklog(newTopic(b, partitions), keys).fill(b, messages, valueSize, pick)
 }
