@@ -172,13 +172,13 @@ func TestStuckKeyLeavesOtherQueuesTheirReserve(t *testing.T) {
 						src.putMessage(0, orderly.Message{Key: []byte("stuck"), Value: make([]byte, 95)})
 					}
 				}
+				var handled trace
+				cfg.Monitor = new(orderly.Monitor)
+				start(t, src, cfg, failing(&handled))
 				stuck(19)
 				src.put(0, numbered("early", 50)...)
 				stuck(1000)
 				src.put(1, numbered("other", 100)...)
-				var handled trace
-				cfg.Monitor = new(orderly.Monitor)
-				start(t, src, cfg, failing(&handled))
 				pass(time.Minute)
 				equal(t, "handled", len(handled.all()), 150)
 				state := cfg.Monitor.Snapshot()

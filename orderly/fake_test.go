@@ -23,7 +23,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // fakeSource is a broker in memory, for virtual time. Its one member takes all the queues again after each handover.
 type fakeSource struct {
 	// Set these before Consume starts.
-	keepsDone bool                // like Kafka; otherwise only Next is stored, like RocketMQ
+	keepsDone bool // like Kafka; otherwise only Next is stored, like RocketMQ
+	perFetch  int
 	tune      func(*driver.Lease) // changes each lease before it is served
 
 	mu            sync.Mutex
@@ -39,6 +40,7 @@ type fakeSource struct {
 func newFakeSource(queues int) *fakeSource {
 	return &fakeSource{
 		queues: make([][]orderly.Message, queues), saved: make([]driver.Progress, queues), grown: make(chan struct{}),
+		perFetch: 8,
 	}
 }
 
@@ -115,7 +117,7 @@ func (s *fakeSource) lease(queue int) driver.Lease {
 		for {
 			s.mu.Lock()
 			rest, grown := s.queues[queue][position:], s.grown
-			rest = rest[:min(len(rest), 8)]
+			rest = rest[:min(len(rest), s.perFetch)]
 			position += len(rest)
 			s.fetched += len(rest)
 			s.mu.Unlock()
@@ -171,12 +173,23 @@ func (s *fakeSource) save(queue int, p driver.Progress) error {
 
 // start runs Consume until the returned function is called, which returns its result.
 func start(t *testing.T, source orderly.Source, cfg orderly.ConsumerConfig, handle orderly.Handler) (stop func() error) {
+	return startWith(t, orderly.Consume, source, cfg, handle)
+}
+
+func startBatches(t *testing.T, source orderly.Source, cfg orderly.ConsumerConfig, handle orderly.BatchHandler) (stop func() error) {
+	return startWith(t, orderly.ConsumeBatches, source, cfg, handle)
+}
+
+func startWith[H orderly.Handler | orderly.BatchHandler](t *testing.T,
+	consume func(context.Context, orderly.Source, H, orderly.ConsumerConfig) error,
+	source orderly.Source, cfg orderly.ConsumerConfig, handle H,
+) (stop func() error) {
 	if cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	result := make(chan error, 1)
-	go func() { result <- orderly.Consume(ctx, source, handle, cfg) }()
+	go func() { result <- consume(ctx, source, handle, cfg) }()
 	stop = sync.OnceValue(func() error {
 		cancel()
 		return <-result
@@ -184,6 +197,14 @@ func start(t *testing.T, source orderly.Source, cfg orderly.ConsumerConfig, hand
 	t.Cleanup(func() { _ = stop() })
 	synctest.Wait()
 	return stop
+}
+
+// deadLetters records each dead letter as "dead:" and its value.
+func deadLetters(tr *trace) func(context.Context, orderly.Message, error) error {
+	return func(_ context.Context, m orderly.Message, _ error) error {
+		tr.add("dead:" + string(m.Value))
+		return nil
+	}
 }
 
 // pass lets virtual time go by, and everything that is due happen.

@@ -231,3 +231,16 @@ func TestLatestNamesBadSettings(t *testing.T) {
 		contains(t, fmt.Sprint(orderly.Consume(t.Context(), newFakeSource(1), timed(&trace{}, 0), cfg)), want)
 	}
 }
+
+func TestLatestDoesNotTakeABacklogForFlapping(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source, tr := newFakeSource(1), &trace{}
+		source.putTogether("aaaaaaaa")
+		source.tune = func(l *driver.Lease) { l.Unread = func() int64 { return 0 } }
+		start(t, source, latest(orderly.LatestConfig{Damping: &dedup.Damping{}}), timed(tr, 0))
+		pass(time.Second)
+		source.putTogether("aaaaaaaa")
+		pass(time.Minute)
+		equal(t, "calls", tr.String(), "a7@0s a15@16s")
+	})
+}

@@ -234,7 +234,7 @@ func (s *Scheduler) NextReread(q *Queue) (from, to int64, ok bool) {
 			continue
 		}
 		// In queue order, no key may pass one that is not due.
-		if to = max(to, a.last+1); a.next < from || a.next == from && due {
+		if to = max(to, a.last+1); a.next < from || a.next == from && !due {
 			from, ok = a.next, due
 		}
 	}
