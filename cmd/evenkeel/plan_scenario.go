@@ -1,13 +1,12 @@
 package main
 
 import (
-	"errors"
-	"flag"
+	"cmp"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/evenkeel/evenkeel/core/allocate"
 )
@@ -15,6 +14,7 @@ import (
 const (
 	maxQueues  = 100_000
 	maxMembers = 10_000
+	maxLoad    = 1e15
 )
 
 // scenario is a group before and after a change.
@@ -22,41 +22,50 @@ type scenario struct {
 	queues        []allocate.Queue
 	before, after []allocate.Member
 	joined, left  []allocate.Member
-	zoned         bool
-	strategies    []allocate.Strategy
+	zoned, loaded bool
+	strategies    []namedStrategy
+	json          bool
 }
 
-func parseScenario(args []string) (scenario, error) {
-	flags := flag.NewFlagSet("plan", flag.ContinueOnError)
+// namedStrategy keeps the name that the user typed, since Name is a format and may carry a version.
+type namedStrategy struct {
+	name string
+	allocate.Strategy
+}
+
+func parseScenario(args []string, help io.Writer) (scenario, error) {
+	f := newFlagSet("plan", planUsage)
 	var (
-		queues   = flags.Int("queues", 24, "queues in each topic")
-		topics   = flags.Int("topics", 1, "number of topics")
-		members  = flags.Int("members", 4, "members before the change, named A, B, C and so on")
-		join     = flags.Int("join", 0, "number of members that join (1 if neither -join nor -leave is given)")
-		leave    = flags.String("leave", "", "members that leave: names such as B,D, or a number")
-		zones    = flags.Int("zones", 0, "number of zones, over which queues and members are spread in turn")
-		weights  = flags.String("weights", "", "weights of the first members, such as 2,1,1; the rest have 1")
-		strategy = flags.String("strategy", "", "strategies to show, such as stable,nearby-sticky,hash-100 (default all)")
+		queues   = f.Int("queues", 24, "`number` of queues in each topic")
+		topics   = f.Int("topics", 1, "`number` of topics")
+		members  = f.Int("members", 4, "`number` of members before the change, named A, B, C and so on")
+		join     = f.Int("join", 0, "`number` of members that join; 1 unless --leave is given")
+		leave    = f.String("leave", "", "`members` that leave: names such as B,D, or a number")
+		zones    = f.Int("zones", 0, "`number` of zones, dealt to queues and members in turn")
+		weights  = f.String("weights", "", "`list` of the first members' weights, such as 2,1,1; the rest have 1")
+		loads    = f.String("loads", "", "`list` of the first queues' loads, such as 9,1,5; the rest have 1")
+		strategy = f.String("strategy", "", "`list` of strategies to draw, such as stable,nearby-sticky,hash-100")
 	)
-	if err := flags.Parse(args); err != nil {
+	f.alias("partitions", "queues")
+	f.section("Flags", "queues", "topics", "members", "join", "leave", "zones", "weights", "loads", "strategy", "json")
+	words, err := f.parse(args, help)
+	if err != nil {
 		return scenario{}, err
 	}
-	if flags.NArg() > 0 {
-		return scenario{}, fmt.Errorf("unexpected argument %q; see -help", flags.Arg(0))
+	if len(words) > 0 {
+		return scenario{}, usagef(`unexpected argument %q; see "evenkeel plan --help"`, words[0])
 	}
-	changeGiven := false
-	flags.Visit(func(f *flag.Flag) { changeGiven = changeGiven || f.Name == "join" || f.Name == "leave" })
-	if !changeGiven {
+	if f.given("join", "leave") == "" {
 		*join = 1
 	}
-	if err := errors.Join(
+	if err := cmp.Or(
 		inRange("queues", *queues, 1, maxQueues), inRange("topics", *topics, 1, max(1, maxQueues/max(*queues, 1))),
 		inRange("members", *members, 1, maxMembers), inRange("join", *join, 0, maxMembers), inRange("zones", *zones, 0, maxMembers),
 	); err != nil {
 		return scenario{}, err
 	}
 
-	s := scenario{zoned: *zones > 0}
+	s := scenario{zoned: *zones > 0, json: f.json}
 	zone := func(n int) string {
 		if !s.zoned {
 			return ""
@@ -71,14 +80,8 @@ func parseScenario(args []string) (scenario, error) {
 		everyone[n] = allocate.Member{ID: memberName(n, len(everyone)), Zone: zone(n), Weight: 1}
 	}
 	s.before, s.joined = everyone[:*members], everyone[*members:]
-	return s, errors.Join(setWeights(everyone, *weights), s.setLeavers(*leave), s.setStrategies(*strategy))
-}
-
-func inRange(name string, value, least, most int) error {
-	if value < least || value > most {
-		return fmt.Errorf("-%s is %d, but must be from %d to %d", name, value, least, most)
-	}
-	return nil
+	err = cmp.Or(setWeights(everyone, *weights), s.setLoads(*loads), s.setLeavers(*leave), s.setStrategies(*strategy))
+	return s, err
 }
 
 // memberName gives names of one length: A to Z, or AA to ZZ in a larger group, and so on.
@@ -89,18 +92,33 @@ func memberName(n, of int) (name string) {
 	return name
 }
 
-func splitList(list string) []string {
-	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+func (s *scenario) setLoads(list string) error {
+	loads := splitList(list)
+	if len(loads) > len(s.queues) {
+		return usagef("--loads has more entries than the %d queues", len(s.queues))
+	}
+	s.loaded = len(loads) > 0
+	for n := 0; s.loaded && n < len(s.queues); n++ {
+		s.queues[n].Load = 1
+	}
+	for n, text := range loads {
+		load, err := strconv.ParseFloat(text, 64)
+		if valid := load > 0 && load <= maxLoad; err != nil || !valid {
+			return usagef("--loads has %q, but a load is a number above 0 and up to %g", text, maxLoad)
+		}
+		s.queues[n].Load = load
+	}
+	return nil
 }
 
 func setWeights(members []allocate.Member, list string) error {
 	for n, text := range splitList(list) {
 		if n == len(members) {
-			return fmt.Errorf("-weights has more entries than the %d members", len(members))
+			return usagef("--weights has more entries than the %d members", len(members))
 		}
 		weight, err := strconv.Atoi(text)
 		if err != nil || weight < 1 || weight > allocate.MaxWeight {
-			return fmt.Errorf("-weights has %q, but a weight is a whole number from 1 to %d", text, allocate.MaxWeight)
+			return usagef("--weights has %q, but a weight is a whole number from 1 to %d", text, allocate.MaxWeight)
 		}
 		members[n].Weight = weight
 	}
@@ -118,7 +136,7 @@ func (s *scenario) setLeavers(list string) error {
 	}
 	for _, name := range names {
 		if !slices.ContainsFunc(s.before, func(m allocate.Member) bool { return m.ID == name }) {
-			return fmt.Errorf("-leave has %q, but the members are %s to %s", name, s.before[0].ID, s.before[len(s.before)-1].ID)
+			return usagef("--leave has %q, but the members are %s to %s", name, s.before[0].ID, s.before[len(s.before)-1].ID)
 		}
 	}
 	for _, m := range slices.Concat(s.before, s.joined) {
@@ -129,7 +147,7 @@ func (s *scenario) setLeavers(list string) error {
 		}
 	}
 	if len(s.after) == 0 {
-		return errors.New("-leave would leave no members")
+		return usagef("--leave would leave no members")
 	}
 	return nil
 }
@@ -145,6 +163,9 @@ func (s *scenario) setStrategies(list string) error {
 	names := splitList(strings.ToLower(list))
 	if len(names) == 0 {
 		names = []string{"average", "circle", "hash", "stable", "sticky"}
+		if s.loaded {
+			names = append(names, "load")
+		}
 		if s.zoned {
 			names = append(names, "nearby-average", "nearby-stable", "nearby-sticky")
 		}
@@ -152,9 +173,9 @@ func (s *scenario) setStrategies(list string) error {
 	for _, name := range names {
 		strategy := strategyNamed(name)
 		if strategy == nil {
-			return fmt.Errorf("-strategy has %q; choose from average, circle, hash, hash-N, stable and sticky, or nearby- and one of those", name)
+			return usagef("--strategy has %q; choose from average, circle, hash, hash-N, stable, sticky and load, or nearby- and one of those", name)
 		}
-		s.strategies = append(s.strategies, strategy)
+		s.strategies = append(s.strategies, namedStrategy{name, strategy})
 	}
 	return nil
 }
@@ -170,6 +191,6 @@ func strategyNamed(name string) allocate.Strategy {
 	}
 	return map[string]allocate.Strategy{
 		"average": allocate.Average(), "circle": allocate.Circle(), "hash": allocate.ConsistentHash(0),
-		"stable": allocate.Stable(), "sticky": allocate.Sticky(),
+		"stable": allocate.Stable(), "sticky": allocate.Sticky(), "load": allocate.ByLoad(), "byload": allocate.ByLoad(),
 	}[name]
 }
