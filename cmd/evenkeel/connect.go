@@ -42,7 +42,7 @@ func addConnectionFlags(f *flagSet) *connection {
 	f.StringVar(&c.ca, "tls-ca", "", "PEM `file` of the authorities to trust, instead of the system's")
 	f.StringVar(&c.cert, "tls-cert", "", "PEM `file` of a client certificate")
 	f.StringVar(&c.key, "tls-key", "", "PEM `file` of its key, if that is not in the same file")
-	f.StringVar(&c.sasl, "sasl", "", "`mechanism`: plain, scram-sha-256 or scram-sha-512")
+	f.StringVar(&c.sasl, "sasl", "", "SASL `mechanism`: plain, scram-sha-256 or scram-sha-512")
 	f.StringVar(&c.user, "user", "", "SASL user `name`")
 	f.StringVar(&c.passwordFile, "password-file", "", "`file` that holds the password; or set "+passwordVariable)
 	f.DurationVar(&c.timeout, "timeout", time.Minute, "`time` allowed for reading the cluster")

@@ -68,8 +68,9 @@ func run(ctx context.Context, args []string, p process, stderr io.Writer) int {
 	return 1
 }
 
-// tidyError makes one line of an error, without the library's package names.
-var tidyError = strings.NewReplacer("\n", "; ", ": replica: ", ": ")
+// tidyError makes one line of an error, without the names of the library's packages and fields.
+var tidyError = strings.NewReplacer("\n", "; ", "replica: Replicas is", "the replication factor is",
+	"replica: Partitions is", "the number of partitions is", "replica: ", "", ": parse error", "")
 
 func dispatch(ctx context.Context, args []string, p process) error {
 	if len(args) == 0 {

@@ -86,9 +86,9 @@ func printBrokers(out io.Writer, before, after *clusterView) {
 func describeFailover(heirs map[int]int, offline int) string {
 	var parts []string
 	if counts := slices.Collect(maps.Values(heirs)); len(counts) == 1 {
-		parts = append(parts, fmt.Sprintf("broker %d leads %s more", slices.Collect(maps.Keys(heirs))[0], number(counts[0])))
+		parts = append(parts, fmt.Sprintf("broker %d takes over %s", slices.Collect(maps.Keys(heirs))[0], counted(counts[0], "leader")))
 	} else if len(counts) > 1 {
-		parts = append(parts, fmt.Sprintf("%d brokers lead %s more", len(counts), describeSpan([2]int{slices.Min(counts), slices.Max(counts)})))
+		parts = append(parts, fmt.Sprintf("%d brokers take over %s each", len(counts), describeSpan([2]int{slices.Min(counts), slices.Max(counts)})))
 	}
 	if offline > 0 {
 		parts = append(parts, counted(offline, "partition")+" offline")
@@ -167,7 +167,7 @@ func printRisks(out io.Writer, when string, v *clusterView) {
 	if n := len(v.RackViolations); n > 0 {
 		fmt.Fprintf(out, "\n%s, %s could be on more racks: %s.\n", when, counted(n, "partition"), escape(someOf(v.RackViolations)))
 	}
-	if o := v.Outage; o != nil {
+	if o := v.Outage; o != nil && slices.ContainsFunc(v.Brokers, func(b brokerView) bool { return b.Replicas > 0 }) {
 		effect := cmp.Or(describeFailover(o.Failover, len(o.Offline)), "no leader changes")
 		if len(o.Offline) > 0 {
 			effect += " (" + escape(someOf(o.Offline)) + ")"

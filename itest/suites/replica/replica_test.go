@@ -9,15 +9,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os/exec"
-	"path/filepath"
+	"maps"
+	"net"
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"golang.org/x/sync/errgroup"
 
@@ -35,33 +37,59 @@ type site struct {
 	ctx   context.Context
 	kafka *itest.Kafka
 	admin *kafka.Admin
+	// The Admin's connections and SASL exchanges.
+	dials, logins *atomic.Int64
+	command       string // the path of cmd/evenkeel
+}
+
+var credentials = itest.Credentials{User: "admin", Password: "secret"}
+
+const sessionLife = 2 * time.Second
+
+type countedLogins struct {
+	sasl.Mechanism
+	count *atomic.Int64
+}
+
+func (m countedLogins) Start(ctx context.Context) (sasl.StateMachine, []byte, error) {
+	m.count.Add(1)
+	return m.Mechanism.Start(ctx)
 }
 
 // TestCluster is one story, because each step changes the load that the next one sees.
 func TestCluster(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 12*time.Minute)
 	defer cancel()
-	credentials := itest.Credentials{User: "admin", Password: "secret"}
 	cluster, err := itest.StartKafka(ctx, itest.KafkaConfig{
 		Racks: []string{"a", "b", "c", "c"}, TLS: true, Credentials: credentials,
 		Settings: map[string]string{
 			"auto.create.topics.enable": "true",   // so that a careless look-up would show
 			"broker.session.timeout.ms": "120000", // so that a busy machine takes no broker down
+			"connections.max.reauth.ms": fmt.Sprint(sessionLife.Milliseconds()),
 		},
 	})
 	must(t, err)
 	defer func() { must(t, cluster.Close()) }()
-	admin, err := kafka.NewAdmin(kafka.AdminConfig{
+	s := site{ctx: ctx, kafka: cluster, dials: new(atomic.Int64), logins: new(atomic.Int64), command: buildCommand(t)}
+	s.admin, err = kafka.NewAdmin(kafka.AdminConfig{
 		Brokers: cluster.SecureAddrs(), TLS: cluster.TLS(),
-		SASL: plain.Mechanism{Username: credentials.User, Password: credentials.Password},
+		SASL: countedLogins{plain.Mechanism{Username: credentials.User, Password: credentials.Password}, s.logins},
+		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			s.dials.Add(1)
+			return new(net.Dialer).DialContext(ctx, network, address)
+		},
 	})
 	must(t, err)
-	defer admin.Close()
+	defer s.admin.Close()
 
-	s := site{ctx, cluster, admin}
 	_ = t.Run("CreateAndReadBack", s.create) &&
 		t.Run("Refusals", s.refusals) &&
+		t.Run("Reauthentication", s.reauthentication) &&
 		t.Run("DrainUnderTraffic", s.drain) &&
+		t.Run("CommandPlansAndFiles", s.commandPlans) &&
+		t.Run("CommandGroup", s.commandGroup) &&
+		t.Run("Cordon", s.cordon) &&
+		t.Run("ControllerLimit", s.controllerLimit) &&
 		t.Run("DownIsNotRemoved", s.down)
 }
 
@@ -148,6 +176,26 @@ func (s site) refusals(t *testing.T) {
 	}
 }
 
+// reauthentication makes each kind of call on connections whose SASL sessions have run out.
+func (s site) reauthentication(t *testing.T) {
+	one := replica.Layout{{0}}
+	before := s.logins.Load() - s.dials.Load()
+	for _, call := range []func() error{
+		func() error { _, err := s.admin.Cluster(s.ctx); return err },
+		func() error { _, err := s.admin.Sizes(s.ctx); return err },
+		func() error { return s.admin.CreateTopic(s.ctx, kafka.TopicPlan{Topic: "later", Layout: one}, nil) },
+		func() error {
+			return s.admin.AddPartitions(s.ctx, kafka.TopicPlan{Topic: "later", FirstPartition: 1, Layout: one})
+		},
+	} {
+		time.Sleep(sessionLife + 100*time.Millisecond)
+		must(t, call())
+	}
+	if again := s.logins.Load() - s.dials.Load() - before; again < 4 {
+		t.Errorf("only %d logins were on a connection that was already open", again)
+	}
+}
+
 // reassign runs kafka-reassign-partitions on our JSON.
 func (s site) reassign(t *testing.T, moves kafka.Reassignment, args ...string) string {
 	t.Helper()
@@ -174,12 +222,10 @@ func (s site) drain(t *testing.T) {
 	flow.awaitMore(t, 2000)
 
 	before := s.read(t)
-	remaining, err := before.Without(3)
+	moves, err := before.PlanDrain([]int{3})
 	must(t, err)
-	moves, err := remaining.PlanRebalance()
-	must(t, err)
-	if holds(before.Topics["orders"], 3) == 0 {
-		t.Fatal("broker 3 has nothing to drain")
+	if held := holds(slices.Concat(slices.Collect(maps.Values(before.Topics))...), 3); held == 0 || moves.Copies() != held {
+		t.Fatalf("broker 3 holds %d replicas, and the plan copies %d", held, moves.Copies())
 	}
 	if again := s.read(t); !reflect.DeepEqual(again, before) {
 		t.Fatalf("planning changed the cluster from %v to %v", before, again)
@@ -210,9 +256,7 @@ func (s site) drain(t *testing.T) {
 	flow.awaitMore(t, 2000)
 	flow.finish(t)
 
-	remaining, err = after.Without(3)
-	must(t, err)
-	if again, err := remaining.PlanRebalance(); err != nil || len(again) > 0 {
+	if again, err := after.PlanDrain([]int{3}); err != nil || len(again) > 0 {
 		t.Errorf("a second plan gave %v, %v", again, err)
 	}
 }
@@ -239,12 +283,7 @@ func (s site) down(t *testing.T) {
 	must(t, err)
 	must(t, s.admin.CreateTopic(s.ctx, plan, nil))
 
-	out, err := exec.CommandContext(s.ctx, "go", "run", "../../../examples/replicas", "-brokers", s.kafka.Addrs()[0],
-		"-topic", "stranded", "-remove", "3", "-json", filepath.Join(t.TempDir(), "moves.json")).CombinedOutput()
-	if drawn := strings.Join(strings.Fields(string(out)), " "); err != nil ||
-		!strings.Contains(drawn, "rack a b c c partition 0 2 . . L") || !strings.Contains(drawn, "copies 2 replicas") {
-		t.Errorf("the example: %v\n%s", err, out)
-	}
+	wantText(t, s.evenkeel(t, "replicas drain 3 --topics stranded"), "3 c down 2 -> 0", "copies 2 replicas")
 }
 
 // traffic sends numbered messages on 64 keys without a pause, and checks them as they arrive.

@@ -97,8 +97,8 @@ func ReadAssignment(text string) (Assignment, error) {
 	inProposal := false
 	err := eachObject(text, func(before string, d document) error {
 		inProposal = proposalHeading.MatchString(before) || inProposal && !currentHeading.MatchString(before)
-		switch {
-		case d.Partitions != nil && d.Version != "" && d.Version != "1":
+		switch version, _ := parseID(cmp.Or(d.Version, "1")); {
+		case d.Partitions != nil && version != 1:
 			return fmt.Errorf("its version is %.20s, and only 1 is known", d.Version)
 		case d.Partitions != nil:
 			missing = errors.New("it lists no partitions")
