@@ -102,6 +102,9 @@ type report struct {
 func (s site) report(t *testing.T, line string) (r report) {
 	t.Helper()
 	must(t, json.Unmarshal([]byte(s.evenkeel(t, line+" --json")), &r))
+	if strings.Contains(line, "--out") && len(r.Commands) == 0 {
+		t.Fatalf("%s changes nothing in %v", line, r.Before)
+	}
 	return r
 }
 
@@ -145,9 +148,10 @@ func (s site) commandPlans(t *testing.T) {
 	s.runPrinted(t, rollBack.Line)
 	s.awaitLayout(t, "orders", r.Before.layout())
 
-	r = s.report(t, "replicas leaders --topics audit --out leaders")
+	must(t, s.admin.CreateTopic(s.ctx, kafka.TopicPlan{Topic: "lopsided", Layout: replica.Layout{{0, 1}, {0, 1}}}, nil))
+	r = s.report(t, "replicas leaders --topics lopsided --out leaders")
 	s.runPrinted(t, r.Commands[0].Line)
-	s.awaitLayout(t, "audit", r.After.layout())
+	s.awaitLayout(t, "lopsided", r.After.layout())
 	s.runPrinted(t, r.Commands[2].Line)
 
 	// Offline, from what Kafka's own tools print.

@@ -69,7 +69,7 @@ func TestCluster(t *testing.T) {
 		},
 	})
 	must(t, err)
-	defer func() { must(t, cluster.Close()) }()
+	t.Cleanup(func() { must(t, cluster.Close()) })
 	s := site{ctx: ctx, kafka: cluster, dials: new(atomic.Int64), logins: new(atomic.Int64), command: buildCommand(t)}
 	s.admin, err = kafka.NewAdmin(kafka.AdminConfig{
 		Brokers: cluster.SecureAddrs(), TLS: cluster.TLS(),
