@@ -36,7 +36,8 @@ type SourceConfig struct {
 	// topics that come later begin at their oldest message. Default: the oldest message.
 	Start orderly.Start
 
-	// Strategy spreads the partitions over the group. Default allocate.Sticky().
+	// Strategy spreads the partitions over the group. Default allocate.Sticky(). With allocate.ByLoad(), members measure
+	// the work that each partition brings, and the group rebalances by itself when an imbalance lasts.
 	Strategy allocate.Strategy
 	// Zone and Weight describe this member to the strategy; see [BalancerConfig]. If the brokers have a rack-aware
 	// replica selector, the member also reads from a replica in its Zone.

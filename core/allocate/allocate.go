@@ -69,6 +69,13 @@ func NeedsHistory(s Strategy) bool {
 	return ok && h.NeedsHistory()
 }
 
+// NeedsLoads reports whether s reads [Queue.Load], so that a consumer should measure it.
+// It sees through [Nearby]. A strategy from another package says so with a method NeedsLoads() bool.
+func NeedsLoads(s Strategy) bool {
+	l, ok := s.(interface{ NeedsLoads() bool })
+	return ok && l.NeedsLoads()
+}
+
 // describe names a queue in an error.
 func describe(q Queue) string {
 	if q.Broker == "" {

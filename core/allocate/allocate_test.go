@@ -214,10 +214,13 @@ func TestExtremeQueueIDs(t *testing.T) {
 	}
 }
 
-func TestNeedsHistory(t *testing.T) {
+func TestNeedsHistoryAndLoads(t *testing.T) {
 	for _, s := range append(covering(), allocate.Nearby(allocate.Nearby(foreign{allocate.Sticky()})), allocate.Nearby(nil)) {
 		if got, want := allocate.NeedsHistory(s), strings.HasSuffix(s.Name(), "sticky") || strings.HasSuffix(s.Name(), "load"); got != want {
 			t.Errorf("NeedsHistory(%s) = %t", s.Name(), got)
+		}
+		if got := allocate.NeedsLoads(s); got != strings.HasSuffix(s.Name(), "load") {
+			t.Errorf("NeedsLoads(%s) = %t", s.Name(), got)
 		}
 	}
 	if allocate.NeedsHistory(nil) {

@@ -26,6 +26,8 @@ func (byLoad) Name() string { return "load" }
 
 func (byLoad) NeedsHistory() bool { return true }
 
+func (byLoad) NeedsLoads() bool { return true }
+
 func (s byLoad) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
 
 func (byLoad) assign(d *draft) error {

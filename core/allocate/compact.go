@@ -59,6 +59,16 @@ func (r *compactGroup) Claim(member, topic int, ids ...int) {
 	}
 }
 
+func (r *compactGroup) SetLoad(topic, id int, load float64) {
+	d := &r.draft
+	if row := d.findIn(topic, id); row != none {
+		if d.loads == nil {
+			d.loads = make([]float64, d.rows())
+		}
+		d.loads[row] = load
+	}
+}
+
 func (r *compactGroup) Previous() Plan { return r.draft.previousPlan() }
 
 func (r *compactGroup) Allocate(s Strategy) (Plan, error) { return r.draft.run(s) }

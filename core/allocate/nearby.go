@@ -28,6 +28,8 @@ func (s nearby) Name() string {
 
 func (s nearby) NeedsHistory() bool { return NeedsHistory(s.inner) }
 
+func (s nearby) NeedsLoads() bool { return NeedsLoads(s.inner) }
+
 func (s nearby) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
 
 func (s nearby) assign(d *draft) error {

@@ -29,6 +29,8 @@ type Group[Plan, Strategy any] interface {
 	// Claim adds to the history that a member owned these queues of Topics()[topic]. It overrides what was said of
 	// them before. An ID that the topic does not have is ignored.
 	Claim(member, topic int, ids ...int)
+	// SetLoad sets the load of a queue of Topics()[topic], if there is one with this ID.
+	SetLoad(topic, id int, load float64)
 	// Previous returns the history so far.
 	Previous() Plan
 	// Allocate runs the strategy.

@@ -38,6 +38,7 @@ type Balancer struct {
 	logger   *slog.Logger
 	err      error
 	watcher  *watcher // nil unless history has to be asked for
+	loads    Loads    // nil unless this member measures
 
 	mu    sync.Mutex
 	self  userData
@@ -45,6 +46,12 @@ type Balancer struct {
 	racks map[int]string // by broker id; metadata omits a broker that is down
 
 	synced map[string][]int32 // under franz-go, the last assignment, until it is claimed
+
+	// The last plan that this member made was for these members and loads.
+	members  []allocate.Member
+	measured map[partitionKey]float64
+	// A cooperative rebalance takes two rounds. withheld is set from the first's plan to its sync, and secondRound from then to the next.
+	withheld, secondRound bool
 }
 
 var _ kafkago.GroupBalancer = (*Balancer)(nil)
@@ -96,7 +103,8 @@ func (b *Balancer) ProtocolName() string {
 	if b.strategy == nil {
 		return "evenkeel"
 	}
-	return "evenkeel-" + b.strategy.Name()
+	// Only the leader computes, so members need not agree on which Nearby they run, and the group would refuse a new name.
+	return "evenkeel-" + strings.ReplaceAll(b.strategy.Name(), "nearby2-stable", "nearby-stable")
 }
 
 // UserData implements kafka-go's GroupBalancer, which calls it before each join.
@@ -181,18 +189,29 @@ func (b *Balancer) assign(members []kafkago.GroupMember, partitions []kafkago.Pa
 	}
 
 	b.mu.Lock()
-	remembered, racks := b.plan, maps.Clone(b.racks)
+	remembered, racks, measured := b.plan, maps.Clone(b.racks), b.measured
+	roster.secondRound, b.members = b.secondRound, nil
 	b.mu.Unlock()
 	rebalance, err := roster.rebalance(b.strategy, partitions, racks, remembered)
 	if err != nil {
 		return nil, err
+	}
+	if allocate.NeedsLoads(b.strategy) {
+		if !roster.secondRound { // newer loads could revoke more, and so need a third round
+			var seen []allocate.Queue
+			if b.loads != nil {
+				seen = b.loads.Seen()
+			}
+			measured = roster.gatherLoads(seen)
+		}
+		addLoads(rebalance, measured)
 	}
 	plan, err := rebalance.Allocate(b.strategy)
 	if err != nil {
 		return nil, err
 	}
 	b.mu.Lock()
-	b.plan, b.racks = plan, racks
+	b.plan, b.racks, b.members, b.measured = plan, racks, roster.members, measured
 	b.mu.Unlock()
 
 	shares, assigned := rebalance.IDs(plan)

@@ -337,7 +337,7 @@ func TestBalancerGoldenUserData(t *testing.T) {
 	if got := b.ProtocolName(); got != "evenkeel-sticky" {
 		t.Errorf("protocol = %q", got)
 	}
-	if decoded, ok := decodeUserData(append(data, "\x00a later field"...)); !ok || !reflect.DeepEqual(decoded, b.self) {
+	if decoded, ok := decodeUserData(append(data, "\x00\x00a later field"...)); !ok || !reflect.DeepEqual(decoded, b.self) {
 		t.Errorf("decoded %+v, %v; want %+v", decoded, ok, b.self)
 	}
 	if got := hex.EncodeToString(b.franzUserData(nil, 0, true)); got != want+"01" {

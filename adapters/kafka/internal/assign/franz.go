@@ -97,6 +97,9 @@ func (b *Balancer) franzUserData(owned map[string][]int32, generation int32, hol
 			claimed[topic] = convert[int](partitions)
 		}
 		b.self.epoch, b.self.claims = uint64(max(generation, 0)), encodeClaims(claimed)
+		if b.loads != nil {
+			b.self.loads = encodeLoads(claimed, b.loads)
+		}
 	}
 	b.synced = nil
 	self := b.self
@@ -119,6 +122,7 @@ func (p *Protocol) ParseSyncAssignment(data []byte) (assignment map[string][]int
 	}
 	p.balancer.mu.Lock()
 	p.balancer.synced = own
+	p.balancer.secondRound, p.balancer.withheld = p.balancer.withheld, false
 	p.balancer.mu.Unlock()
 	if p.hooks != nil {
 		p.hooks.Synced(own, p.cooperative)
@@ -169,10 +173,23 @@ func (r *round) Balance(group *kgo.ConsumerBalancer, counts map[string]int32) kg
 			plan.AddPartitions(member, topic, convert[int32](partitions))
 		}
 	})
+	withheld := false
 	if r.cooperative {
+		planned := countPartitions(plan)
 		plan.AdjustCooperative(group)
+		withheld = countPartitions(plan) < planned
 	}
+	r.balancer.planned(r.cooperative, withheld)
 	return plan
+}
+
+func countPartitions(plan *kgo.BalancePlan) (n int) {
+	for _, topics := range plan.AsMemberIDMap() {
+		for _, partitions := range topics {
+			n += len(partitions)
+		}
+	}
+	return n
 }
 
 func isHolding(member kafkago.GroupMember) bool {

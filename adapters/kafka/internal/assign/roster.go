@@ -24,6 +24,8 @@ type roster struct {
 	userData  []userData        // parallel to members
 
 	zoned bool // some member has a zone
+	// secondRound says that the remembered plan has yet to hand out the partitions that it had revoked.
+	secondRound bool
 
 	unreadable []string // member ids
 	repeated   []string // names
@@ -110,7 +112,7 @@ func (r *roster) rebalance(
 	strategy allocate.Strategy, partitions []kafkago.Partition, racks map[int]string, remembered allocate.Plan,
 ) (compactGroup, error) {
 	zones := &zoneFinder{racks: racks}
-	if strategy == allocate.Stable() || strategy == allocate.Sticky() && !r.zoned {
+	if strategy == allocate.Stable() || (strategy == allocate.Sticky() || strategy == allocate.ByLoad()) && !r.zoned {
 		zones = nil // they would change nothing
 	}
 	rebalance, err := compactor.Compact(r.members, runs(partitions, zones))
@@ -137,33 +139,40 @@ func (r *roster) rebalance(
 	return rebalance, err
 }
 
-// addHistory gives each partition to its newest claimant, or else to its remembered owner.
-func (r *roster) addHistory(rebalance compactGroup, remembered allocate.Plan) {
+// claimants returns the members that claim partitions, those with the newest claims last.
+func (r *roster) claimants() []int {
 	claimants := make([]int, 0, len(r.members))
 	for member := range r.userData {
 		if len(r.userData[member].claims) > 0 {
 			claimants = append(claimants, member)
 		}
 	}
-	if len(claimants) == 0 {
-		rebalance.Recall(remembered, nil)
-		return
-	}
 	slices.SortStableFunc(claimants, func(a, b int) int { return cmp.Compare(r.userData[a].epoch, r.userData[b].epoch) })
-	newest := r.userData[claimants[len(claimants)-1]].epoch
-	rebalance.Recall(remembered, func(member int) bool { return r.userData[member].epoch != newest })
+	return claimants
+}
 
+func topicsByKey(rebalance compactGroup) map[uint32]int {
 	topics := map[uint32]int{}
 	for i, topic := range rebalance.Topics() {
 		topics[topicKey(topic)] = i
 	}
-	var buffer []int
+	return topics
+}
+
+// addHistory gives each partition to its newest claimant, or else to its remembered owner.
+func (r *roster) addHistory(rebalance compactGroup, remembered allocate.Plan) {
+	claimants := r.claimants()
+	if len(claimants) == 0 || r.secondRound {
+		rebalance.Recall(remembered, nil)
+	} else {
+		newest := r.userData[claimants[len(claimants)-1]].epoch
+		rebalance.Recall(remembered, func(member int) bool { return r.userData[member].epoch != newest })
+	}
+	topics := topicsByKey(rebalance)
 	for _, member := range claimants { // a later claim overrides an earlier one
-		for claims := r.userData[member].claims; len(claims) > 0; {
-			var key uint32
-			key, buffer, claims = decodeClaim(claims, buffer[:0])
+		for key, partitions := range decodeClaims(r.userData[member].claims) {
 			if topic, ok := topics[key]; ok {
-				rebalance.Claim(member, topic, buffer...)
+				rebalance.Claim(member, topic, partitions...)
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package assign
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -24,8 +25,9 @@ type userData struct {
 	name   string
 	claims []byte // see encodeClaims; left encoded until the partitions are known
 	// holding says that the member is still working on its partitions, although the protocol is eager. It is the
-	// lowest bit of a number that is left out if it is 0.
+	// lowest bit of a number that is left out if it is 0 and the last field.
 	holding bool
+	loads   []byte // see encodeLoads; left out if empty
 }
 
 func (d userData) encode() []byte {
@@ -37,7 +39,12 @@ func (d userData) encode() []byte {
 		data = append(binary.AppendUvarint(data, uint64(len(field))), field...)
 	}
 	if d.holding {
-		data = binary.AppendUvarint(data, 1)
+		data = append(data, 1)
+	} else if len(d.loads) > 0 {
+		data = append(data, 0)
+	}
+	if len(d.loads) > 0 {
+		data = append(binary.AppendUvarint(data, uint64(len(d.loads))), d.loads...)
 	}
 	return data
 }
@@ -53,7 +60,7 @@ func decodeUserData(data []byte) (userData, bool) {
 	}
 	return userData{
 		weight: int(weight), token: token, epoch: epoch, zone: string(zone), name: string(name), claims: claims,
-		holding: r.number()&1 != 0,
+		holding: r.number()&1 != 0, loads: append([]byte(nil), r.take(r.number())...),
 	}, true
 }
 
@@ -75,6 +82,18 @@ func encodeClaims(owned map[string][]int) []byte {
 		}
 	}
 	return claims
+}
+
+// decodeClaims yields each topic's key and partitions. It reuses the slice.
+func decodeClaims(claims []byte) iter.Seq2[uint32, []int] {
+	return func(yield func(uint32, []int) bool) {
+		var key uint32
+		for partitions := make([]int, 0, 64); len(claims) > 0; {
+			if key, partitions, claims = decodeClaim(claims, partitions[:0]); !yield(key, partitions) {
+				return
+			}
+		}
+	}
 }
 
 // decodeClaim reads the first topic of claims, and appends its partitions to buffer.

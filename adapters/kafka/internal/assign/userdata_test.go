@@ -11,7 +11,7 @@ import (
 // FuzzUserData has one member of three send anything at all.
 func FuzzUserData(f *testing.F) {
 	claims := encodeClaims(map[string][]int{"a": {0, 2, 900}, "b": {1}})
-	f.Add(userData{weight: 2, token: 7, epoch: 3, zone: "zone-1", name: "two", claims: claims}.encode())
+	f.Add(userData{weight: 2, token: 7, epoch: 3, zone: "zone-1", name: "two", claims: claims, loads: []byte("\x3f\x80\x7f\xc0\x41")}.encode())
 	f.Add([]byte(magic))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if first, ok := decodeUserData(data); ok {
@@ -19,7 +19,7 @@ func FuzzUserData(f *testing.F) {
 				t.Errorf("%+v came back as %+v", first, second)
 			}
 		}
-		g := newGroup(t, allocate.Sticky(), 4, "a", "b")
+		g := newGroup(t, allocate.ByLoad(), 4, "a", "b")
 		for _, id := range []string{"one", "two", "three"} {
 			g.add(id, Config{})
 		}

@@ -109,9 +109,9 @@ func (c *commits) fetch(ctx context.Context, asked []kmsg.OffsetFetchRequestTopi
 	return client.Code(resp.ErrorCode)
 }
 
-// fits leaves room for the leader epochs to grow before the commit is made.
+// fits leaves room for the leader epochs to grow, and for a load, before the commit is made.
 func (c *commits) fits(commit commitmeta.Commit) bool {
-	_, whole := commit.Encode(int(c.limit.Load()) - 32)
+	_, whole := commit.Encode(int(c.limit.Load()) - 40)
 	return whole || len(commit.Done)+len(commit.SetAside) == 0
 }
 

@@ -84,6 +84,9 @@ func (g *group) join() (err error) {
 // Joining implements assign.Hooks.
 func (g *group) Joining(topics []string, holding bool) {
 	g.topics.subscribe(topics)
+	if g.loads != nil {
+		g.loads.joining()
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.holding = holding

@@ -21,6 +21,7 @@ type lease struct {
 	// end revokes the lease, with a [doubt] as the cause.
 	end          context.CancelCauseFunc
 	main, second *cursor
+	meter        *meter // nil unless the strategy reads loads
 }
 
 func (doubt) Error() string { return "the position is in doubt" }
@@ -47,16 +48,24 @@ func (m *member) serveLease(o *ownership, begin commitmeta.Commit) doubt {
 	l := &lease{member: m, owner: o, begin: begin, end: end}
 	l.main = m.fetcher.open(l, busyLane, begin.Next, historyOf(begin))
 	defer func() { m.fetcher.close(l.main, l.second) }()
+	var observe func(int, time.Duration)
+	if m.loads != nil {
+		defer m.loads.measure(l)()
+		observe = l.meter.observe
+	}
 	m.host.Serve(driver.Lease{
 		Queue: o.queue, Saved: progressOf(begin), Fetch: l.main.read, Save: l.save, SaveEvery: commitEvery,
 		Revoked: ctx.Done(), Lost: o.held.Done(),
-		Extras: driver.Extras{Fits: l.fits, Reread: l.reread, Unread: l.main.unread},
+		Extras: driver.Extras{Fits: l.fits, Reread: l.reread, Unread: l.main.unread, Observe: observe},
 	})
 	cause, _ := errors.AsType[doubt](context.Cause(ctx))
 	return cause
 }
 
 func (l *lease) save(ctx context.Context, p driver.Progress) error {
+	if l.meter != nil {
+		return l.meter.save(ctx, l.commitOf(p))
+	}
 	return l.commits.save(ctx, l.owner, l.commitOf(p))
 }
 

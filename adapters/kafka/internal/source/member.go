@@ -61,6 +61,7 @@ type member struct {
 	commits  *commits
 	fetcher  *fetcher
 	group    *group
+	loads    *loadWatch // nil unless the strategy reads loads
 
 	backlogNote rate.Sometimes
 	warnings    sync.Map // of *rate.Sometimes, by what failed
@@ -73,6 +74,10 @@ func Run(ctx context.Context, cfg Config, host driver.Host) error {
 	m.balancer = assign.New(cfg.Strategy, assign.Config{Zone: cfg.Zone, Weight: cfg.Weight, Name: cfg.InstanceID, Logger: m.log})
 	if err := m.balancer.Err(); err != nil {
 		return err
+	}
+	if allocate.NeedsLoads(cfg.Strategy) {
+		m.loads = &loadWatch{member: m}
+		m.balancer.UseLoads(m.loads)
 	}
 	var die context.CancelFunc
 	m.alive, die = context.WithCancel(context.WithoutCancel(ctx))
@@ -125,6 +130,9 @@ func (m *member) run(die context.CancelFunc) (err error) {
 	// A client has one connection to a broker for fetches, and each lane needs its own.
 	m.fetcher.clients = [lanes]*client.Client{idleLane: m.cluster, busyLane: busy, rereadLane: m.group.client}
 	close(m.group.ready)
+	if m.loads != nil {
+		m.background.Go(m.loads.run)
+	}
 	m.background.Go(m.topics.watch)
 	m.background.Go(m.group.watchSession)
 	m.background.Go(m.fetcher.watchEnds)

@@ -148,6 +148,10 @@ func (l *layout) moves() (n int) {
 	return n
 }
 
+func (l *layout) atHome() bool {
+	return slices.EqualFunc(l.Items, l.bin, func(item Item, bin int32) bool { return item.Home == bin })
+}
+
 // contents lists each bin's items, largest first.
 func (l *layout) contents() [][]int32 {
 	counts := make([]int, len(l.load))
@@ -184,7 +188,7 @@ func fewerMoves(a, b *layout) *layout {
 // lowerPeak returns a layout whose peak is enough lower to be worth its moves, or nil.
 func (l *layout) lowerPeak() *layout {
 	peak := l.peak()
-	if peak <= l.bound*slack {
+	if peak <= l.bound*slack || peak <= l.bound*tolerance && l.atHome() {
 		return nil
 	}
 	// The first limit is the one that most often works. After it, bisect.
