@@ -81,7 +81,7 @@ func (g *hotGroup) joinFranz(ctx context.Context, b *testing.B, running *sync.Wa
 	client, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()...), kgo.ConsumerGroup(g.topic), kgo.ConsumeTopics(g.topic),
 		kgo.Balancers(kgo.CooperativeStickyBalancer()), kgo.OnPartitionsAssigned(mark(true)), kgo.OnPartitionsRevoked(mark(false)))
 	must(b, err)
-	messages := make(chan struct{}, buffer)
+	messages := make(chan struct{}, 4096)
 	running.Go(func() {
 		defer close(messages)
 		defer client.Close()
