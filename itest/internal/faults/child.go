@@ -5,7 +5,6 @@ package faults
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/itest/proxy"
-	"github.com/evenkeel/evenkeel/orderly"
 )
 
 const childVariable = "EVENKEEL_FAULTS_CONSUMER"
@@ -33,6 +31,8 @@ type brief struct {
 	Journal      string
 	Owner        int
 	Seed         uint64
+	// Standing is what it must obey from its first call on.
+	Standing order
 }
 
 // order is what a running consumer process is told, on its standard input. The end of that input is a clean stop.
@@ -42,10 +42,11 @@ type order struct {
 	// Linger makes its next call of the handler take so long, whatever the call's context says.
 	Linger time.Duration
 
-	// These hold until the next order.
-	Delay     time.Duration
-	Blackhole bool
-	Failing   bool
+	// Each of these holds until an order sets it again.
+	Delay     *time.Duration
+	Blackhole *bool
+	Failing   *bool
+	HotKey    *keyState
 }
 
 // ServeConsumer is for TestMain to call first. In a process that [Run] started, it is the consumer, and exits.
@@ -70,7 +71,10 @@ type child struct {
 	brief
 	journal *ordercheck.Journal
 	failing atomic.Bool
+	hotKey  atomic.Int32
 	linger  atomic.Int64
+	via     *proxy.Network
+	heal    func()
 
 	mu     sync.Mutex
 	random *rand.Rand
@@ -81,64 +85,46 @@ func (c *child) run(client Client) (err error) {
 		return err
 	}
 	c.random = rand.New(rand.NewPCG(c.Seed, uint64(c.Owner)))
-	via := proxy.New()
+	c.via, c.heal = proxy.New(), nothing
+	c.obey(c.Standing)
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	go func() {
 		defer stop()
-		c.obey(via)
+		for orders := json.NewDecoder(os.Stdin); ; {
+			var o order
+			if orders.Decode(&o) != nil {
+				return
+			}
+			c.obey(o)
+		}
 	}()
-	return client.Consume(ctx, via, c.Topic, queues, c.Group, c.handle)
+	// Members of both kinds share the group, so queues pass from one kind to the other.
+	if client.ConsumeBatches != nil && c.Owner%2 == 0 {
+		return client.ConsumeBatches(ctx, c.via, c.Topic, c.Group, c.handleBatch)
+	}
+	return client.Consume(ctx, c.via, c.Topic, queues, c.Group, c.handle)
 }
 
-func (c *child) obey(via *proxy.Network) {
-	heal := func() {}
-	for orders := json.NewDecoder(os.Stdin); ; {
-		var o order
-		if orders.Decode(&o) != nil {
-			return
-		}
-		if heal(); o.Blackhole {
-			heal = via.Blackhole()
-		}
-		via.Delay(o.Delay)
-		c.failing.Store(o.Failing)
-		if o.Linger > 0 {
-			c.linger.Store(int64(o.Linger))
-		}
-		if o.Cut {
-			via.Cut()
+func (c *child) obey(o order) {
+	if o.Blackhole != nil {
+		if c.heal(); *o.Blackhole {
+			c.heal = c.via.Blackhole()
 		}
 	}
-}
-
-var errOnPurpose = errors.New("failing on purpose")
-
-func (c *child) handle(_ context.Context, msg orderly.Message) error {
-	c.record(ordercheck.Began, msg)
-	result := ordercheck.Failed
-	defer func() { c.record(result, msg) }()
-
-	c.mu.Lock()
-	luck := c.random.IntN(1000)
-	c.mu.Unlock()
-	time.Sleep(time.Duration(c.linger.Swap(0)))
-	switch failing := c.failing.Load(); {
-	case luck < 10:
-		time.Sleep(20 * time.Millisecond)
-	case failing && luck < 20:
-		return errOnPurpose
-	case failing && luck < 25:
-		panic(errOnPurpose)
+	if o.Delay != nil {
+		c.via.Delay(*o.Delay)
 	}
-	result = ordercheck.Succeeded
-	return nil
-}
-
-func (c *child) record(step ordercheck.Step, msg orderly.Message) {
-	err := c.journal.Record(ordercheck.Event{Step: step, Owner: c.Owner, Key: string(msg.Key), Seq: ordercheck.Seq(msg.Value)})
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "consumer:", err)
-		os.Exit(1)
+	if o.Failing != nil {
+		c.failing.Store(*o.Failing)
+	}
+	if o.HotKey != nil {
+		c.hotKey.Store(int32(*o.HotKey))
+	}
+	if o.Linger > 0 {
+		c.linger.Store(int64(o.Linger))
+	}
+	if o.Cut {
+		c.via.Cut()
 	}
 }

@@ -20,6 +20,8 @@ type Client struct {
 	NewSender func(via *proxy.Network, topic string, queues int, log *slog.Logger) (Sender, error)
 	// Consume runs in a consumer's process, and stops as cleanly as it can when ctx ends.
 	Consume func(ctx context.Context, via *proxy.Network, topic string, queues int, group string, handle orderly.Handler) error
+	// ConsumeBatches, if set, is what every other consumer runs instead.
+	ConsumeBatches func(ctx context.Context, via *proxy.Network, topic, group string, handle orderly.BatchHandler) error
 
 	// Uneven says that a member of the group may be left with no queue.
 	Uneven bool
@@ -27,15 +29,25 @@ type Client struct {
 	LosesLastAcks bool
 }
 
-// Sender is called from several goroutines, each with keys of its own and one message of a key at a time.
+// Sender is called from several goroutines, each with keys of its own and one message of a key at a time,
+// unless [Config.KeyBacklog] is set.
 type Sender struct {
 	// Send keeps trying until the broker has all the messages.
 	Send  func(context.Context, ...orderly.Message) error
 	Close func(context.Context) error
+	// StoresCopies says that a retry can store a message twice.
+	StoresCopies bool
 }
 
 // Orderly returns package orderly, with default settings, on the harness's adapter.
 func Orderly(h conformance.Harness) Client {
+	withSource := func(via *proxy.Network, topic, group string, consume func(orderly.Source) error) error {
+		source, err := h.NewSource(via, group, topic)
+		if err != nil {
+			return err
+		}
+		return errors.Join(consume(source), source.Close())
+	}
 	return Client{
 		CreateTopic:   h.CreateTopic,
 		LosesLastAcks: h.LosesLastAcks,
@@ -50,14 +62,13 @@ func Orderly(h conformance.Harness) Client {
 			}
 			return Sender{producer.Send, func(ctx context.Context) error {
 				return errors.Join(producer.Close(ctx), sink.Close())
-			}}, nil
+			}, sink.Traits().NeedsID}, nil
 		},
 		Consume: func(ctx context.Context, via *proxy.Network, topic string, _ int, group string, handle orderly.Handler) error {
-			source, err := h.NewSource(via, group, topic)
-			if err != nil {
-				return err
-			}
-			return errors.Join(orderly.Consume(ctx, source, handle, orderly.ConsumerConfig{}), source.Close())
+			return withSource(via, topic, group, func(s orderly.Source) error { return orderly.Consume(ctx, s, handle, orderly.ConsumerConfig{}) })
+		},
+		ConsumeBatches: func(ctx context.Context, via *proxy.Network, topic, group string, handle orderly.BatchHandler) error {
+			return withSource(via, topic, group, func(s orderly.Source) error { return orderly.ConsumeBatches(ctx, s, handle, orderly.ConsumerConfig{}) })
 		},
 	}
 }

@@ -27,7 +27,7 @@ type consumer struct {
 // start fills a place in the group with a new process.
 func (r *run) start(place int) error {
 	r.owners++
-	text, err := json.Marshal(brief{r.Target, r.topic, r.group, r.journalPath(), r.owners, r.Seed})
+	text, err := json.Marshal(brief{r.Target, r.topic, r.group, r.journalPath(), r.owners, r.Seed, r.standing})
 	if err != nil {
 		return err
 	}
@@ -65,10 +65,21 @@ func (r *run) start(place int) error {
 func (c *consumer) tell(o order)              { _ = json.NewEncoder(c.orders).Encode(o) }
 func (c *consumer) signal(sig syscall.Signal) { _ = c.process.Signal(sig) }
 
-func (r *run) tellAll(o order) {
-	for _, c := range r.consumers {
-		c.tell(o)
+// tellAll gives an order to every consumer, also to those that start before it is undone.
+func (r *run) tellAll(do, undo order) (undoIt func()) {
+	tell := func(o, standing order) {
+		r.standing = standing
+		for _, c := range r.consumers {
+			c.tell(o)
+		}
 	}
+	tell(do, do)
+	return func() { tell(undo, order{}) }
+}
+
+func (r *run) replace(place int) {
+	r.stop(r.consumers[place])
+	r.must(r.start(place))
 }
 
 // stop asks for a clean stop, and kills a process that takes too long, as a supervisor would.

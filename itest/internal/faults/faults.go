@@ -16,33 +16,38 @@ type BrokerFault struct {
 	Inject func(ctx context.Context, topic string, number int, carryOn func()) error
 }
 
-// fault returns once it has undone what it did. It sets r.allowed before it does anything.
+// fault returns once it has undone what it did. It says what it allows before it does anything. A fault of a client
+// calls meanwhile at its height, which is where a second fault strikes.
 type fault struct {
 	name   string
-	inject func(r *run, place int)
+	inject func(r *run, place int, meanwhile func())
 }
 
-func (r *run) faults() []fault {
-	all := []fault{
-		{"kill -9", kill},
-		{"freeze", freeze},
-		{"black hole", blackhole},
-		{"cut consumer", cutConsumer},
-		{"cut sender", cutSender},
+const cutSenderName = "cut sender"
+
+// byForce lists the faults that take a consumer's queues without its consent.
+var byForce = []fault{{"kill -9", kill}, {"freeze", freeze}, {"black hole", blackhole}, {"cut consumer", cutConsumer}}
+
+func (r *run) clientFaults() []fault {
+	all := append([]fault{
+		{cutSenderName, cutSender},
 		{"delay", delay},
 		{"failing handlers", failHandlers},
 		{"rolling restart", rollingRestart},
+	}, byForce...)
+	if r.KeyBacklog > 0 {
+		all = append(all, fault{"stuck key", stuckKey}, fault{"busy key", busyKey})
 	}
-	if r.OnlyBrokerFaults {
-		all = nil
-	}
+	return all
+}
+
+func (r *run) brokerFaults() (all []fault) {
 	for _, f := range r.BrokerFaults {
-		all = append(all, fault{f.Name, func(r *run, place int) {
-			r.allowed = allowance{repeats: true, cutOff: everyone}
+		all = append(all, fault{f.Name, func(r *run, place int, _ func()) {
+			r.allowed.add(allowance{repeats: true, cutOff: []int{everyone}})
 			r.must(f.Inject(r.ctx, r.topic, place, func() {
 				r.carryOn()
-				r.stop(r.consumers[place])
-				r.must(r.start(place))
+				r.replace(place)
 				r.carryOn()
 			}))
 		}})
@@ -50,50 +55,88 @@ func (r *run) faults() []fault {
 	return all
 }
 
+func (r *run) faults() []fault {
+	all := r.brokerFaults()
+	if r.OnlyBrokerFaults {
+		return all
+	}
+	all = append(append(all, r.clientFaults()...), fault{"two at once", twoAtOnce})
+	if r.DeleteTopic != nil {
+		all = append(all, fault{"recreate the topic", recreateTopic})
+	}
+	if r.GrowTopic != nil {
+		all = append(all, fault{"grow the topic", growTopic})
+	}
+	return all
+}
+
+func nothing() {}
+
+// twoAtOnce has a second fault strike another consumer, or the broker, at the height of a first.
+func twoAtOnce(r *run, place int, _ func()) {
+	pick := func(faults []fault) fault { return faults[r.random.IntN(len(faults))] }
+	first, second := pick(r.clientFaults()), pick(append(r.brokerFaults(), byForce...))
+	r.Logf("%s during %s", second.name, first.name)
+	// A new owner cannot know the copy of a message that the old owner has handled.
+	r.allowed.add(allowance{copies: r.sender.StoresCopies && first.name == cutSenderName})
+	struck := false
+	first.inject(r, place, func() {
+		struck = true
+		second.inject(r, (place+1)%members, nothing)
+	})
+	if !struck {
+		r.mishap("%s left no room for %s", first.name, second.name)
+	}
+}
+
 // strike readies a consumer for a fault that takes its queues by force: some of its calls fail, and one is slow, so
 // that it has unfinished work and gaps in what it has saved.
 func (r *run) strike(place int, linger time.Duration) *consumer {
 	c := r.consumers[place]
-	r.allowed = allowance{repeats: true, cutOff: c.owner}
-	c.tell(order{Failing: true, Linger: linger})
+	r.allowed.add(allowance{repeats: true, cutOff: []int{c.owner}})
+	c.tell(order{Failing: new(true), Linger: linger})
 	r.sleep(r.between(300*time.Millisecond, time.Second))
 	return c
 }
 
-func kill(r *run, place int) {
+func kill(r *run, place int, meanwhile func()) {
 	c := r.strike(place, 2*time.Second)
 	c.signal(syscall.SIGKILL)
-	r.await(c.exited.Load)
+	r.expect("the consumer to die", c.exited.Load)
 	r.must(r.start(place))
+	meanwhile()
 }
 
-func freeze(r *run, place int) {
+func freeze(r *run, place int, meanwhile func()) {
 	c := r.strike(place, 2*time.Second)
 	c.signal(syscall.SIGSTOP)
+	meanwhile()
 	r.sleep(r.Session)
 	r.carryOn()
 	c.signal(syscall.SIGCONT)
-	c.tell(order{})
+	c.tell(order{Failing: new(false)})
 }
 
-func blackhole(r *run, place int) {
+func blackhole(r *run, place int, meanwhile func()) {
 	c := r.strike(place, 2*r.Session)
-	c.tell(order{Blackhole: true})
+	c.tell(order{Failing: new(false), Blackhole: new(true)})
+	meanwhile()
 	r.sleep(r.Session)
 	r.carryOn()
-	c.tell(order{})
+	c.tell(order{Blackhole: new(false)})
 }
 
-func cutConsumer(r *run, place int) {
+func cutConsumer(r *run, place int, meanwhile func()) {
 	c := r.strike(place, time.Second)
 	for range 3 {
-		c.tell(order{Cut: true})
 		r.sleep(r.between(0, 500*time.Millisecond))
+		c.tell(order{Failing: new(false), Cut: true})
 	}
+	meanwhile()
 }
 
 // cutSender allows nothing: a retry stores no copy, or one that its consumer knows.
-func cutSender(r *run, _ int) {
+func cutSender(r *run, _ int, meanwhile func()) {
 	// With a delay, most cuts fall between a request and its answer.
 	r.via.Delay(20 * time.Millisecond)
 	for range 3 {
@@ -104,36 +147,97 @@ func cutSender(r *run, _ int) {
 	// These requests arrive after their retries.
 	r.carryOn()
 	release := r.via.Stall()
-	r.await(func() bool { return r.via.Held() > 0 })
+	r.expect("a request to be held up", func() bool { return r.via.Held() > 0 })
 	r.sleep(100 * time.Millisecond)
 	r.via.Cut()
+	meanwhile()
 	r.carryOn()
 	release()
 }
 
-func delay(r *run, _ int) {
+func delay(r *run, _ int, meanwhile func()) {
 	d := r.between(20*time.Millisecond, 200*time.Millisecond)
 	r.via.Delay(d)
-	r.tellAll(order{Delay: d})
+	defer r.via.Delay(0)
+	defer r.tellAll(order{Delay: &d}, order{Delay: new(time.Duration)})()
+	meanwhile()
 	r.sleep(2 * time.Second)
-	r.via.Delay(0)
-	r.tellAll(order{})
 }
 
-func failHandlers(r *run, _ int) {
-	r.tellAll(order{Failing: true})
+func failHandlers(r *run, _ int, meanwhile func()) {
+	defer r.tellAll(order{Failing: new(true)}, order{Failing: new(false)})()
 	before := r.tally.FailedCalls
-	r.await(func() bool { return r.tally.FailedCalls >= before+30 })
-	r.tellAll(order{})
+	r.expect("handlers to fail", func() bool { return r.tally.FailedCalls >= before+30 })
+	meanwhile()
 }
 
-func rollingRestart(r *run, first int) {
-	r.allowed = allowance{repeats: r.Client.LosesLastAcks}
+func rollingRestart(r *run, first int, meanwhile func()) {
+	r.allowed.add(allowance{repeats: r.Client.LosesLastAcks})
 	for i := range r.consumers {
 		place := (first + i) % len(r.consumers)
 		r.consumers[place].tell(order{Linger: time.Second})
 		r.sleep(r.between(100*time.Millisecond, 500*time.Millisecond))
-		r.stop(r.consumers[place])
-		r.must(r.start(place))
+		if r.replace(place); i == 0 {
+			meanwhile()
+		}
 	}
+}
+
+// stuckKey has one key fail while its backlog is as long as the broker allows, and passes it from owner to owner.
+func stuckKey(r *run, place int, meanwhile func()) {
+	r.allowed.add(allowance{repeats: !r.SavesGaps})
+	defer r.burden(stuck)()
+	rollingRestart(r, place, meanwhile)
+	r.carryOn()
+}
+
+func busyKey(r *run, _ int, meanwhile func()) {
+	defer r.burden(busy)()
+	meanwhile()
+	r.carryOn()
+}
+
+// burden gives the hot key a backlog that it cannot get through, and returns once the other keys have gone past it.
+func (r *run) burden(state keyState) (relieve func()) {
+	undo := r.tellAll(order{HotKey: &state}, order{HotKey: new(normal)})
+	r.carryOn() // By now the order has reached every consumer.
+	before := r.hotCalls
+	last := r.sendHot(r.KeyBacklog)
+	r.expect("the hot key to reach a handler", func() bool { return r.hotCalls > before })
+	r.carryOn()
+	if state == stuck && r.check.Highest([]byte(hotKey)) > last-uint64(r.KeyBacklog) {
+		r.mishap("the stuck key was handled")
+	}
+	return func() {
+		undo()
+		r.expect("the hot key to catch up", func() bool { return r.check.Highest([]byte(hotKey)) == last })
+	}
+}
+
+// recreateTopic deletes the topic once all is handled, and writes past the old offsets before the consumers can notice.
+func recreateTopic(r *run, _ int, _ func()) {
+	const mostToOvertake = 30_000
+	r.allowed.add(allowance{repeats: true, cutOff: []int{everyone}})
+	r.traffic.paused.Lock()
+	defer r.traffic.paused.Unlock()
+	r.expect("every message to be handled", r.allHandled)
+	defer r.tellAll(order{Blackhole: new(true)}, order{Blackhole: new(false)})()
+	r.must(r.DeleteTopic(r.ctx, r.topic))
+	r.must(r.Client.CreateTopic(r.ctx, r.topic, queues, []string{r.group}))
+	r.queues = queues
+	_, before := r.check.Progress()
+	for sent := before; sent-before < min(2*before, mostToOvertake) && r.ctx.Err() == nil; _, sent = r.check.Progress() {
+		for stream := range streams {
+			r.sendRound(stream)
+		}
+	}
+}
+
+// growTopic allows nothing, though keys change their queue. Slow calls leave older messages behind in the old one.
+func growTopic(r *run, _ int, _ func()) {
+	for _, c := range r.consumers {
+		c.tell(order{Linger: 4 * time.Second})
+	}
+	r.queues++
+	r.must(r.GrowTopic(r.ctx, r.topic, r.queues))
 }

@@ -18,17 +18,23 @@ const everyone = -1
 // allows nothing, and none allows a loss, a skip or an inversion.
 type allowance struct {
 	repeats bool
-	// cutOff is the owner that may lose its queues without knowing, and so go on beside its successor.
-	cutOff int
+	// copies allows a message that was stored twice to be handled out of place.
+	copies bool
+	// cutOff lists the owners that may lose their queues without knowing, and so go on beside their successors.
+	cutOff []int
+}
+
+func (a *allowance) add(more allowance) {
+	a.repeats, a.copies, a.cutOff = a.repeats || more.repeats, a.copies || more.copies, append(a.cutOff, more.cutOff...)
 }
 
 func (a allowance) covers(f ordercheck.Finding) bool {
-	isCutOff := func(owner int) bool { return a.cutOff == everyone || a.cutOff == owner }
+	isCutOff := func(owner int) bool { return slices.Contains(a.cutOff, everyone) || slices.Contains(a.cutOff, owner) }
 	switch f.Kind {
 	case ordercheck.Repeated:
 		return a.repeats
 	case ordercheck.Stale:
-		return isCutOff(f.Owner)
+		return a.copies || isCutOff(f.Owner)
 	case ordercheck.Overlapped:
 		return f.Owner != f.Other && (isCutOff(f.Owner) || isCutOff(f.Other))
 	default:

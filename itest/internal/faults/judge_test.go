@@ -8,7 +8,7 @@ import (
 )
 
 func TestWhatEachAllowanceCovers(t *testing.T) {
-	allowances := []allowance{{}, {repeats: true}, {repeats: true, cutOff: 1}, {repeats: true, cutOff: everyone}}
+	allowances := []allowance{{}, {repeats: true}, {repeats: true, cutOff: []int{1}}, {repeats: true, cutOff: []int{everyone}}}
 	for _, tc := range []struct {
 		finding oc.Finding
 		from    int // the first of the allowances that covers it

@@ -25,7 +25,7 @@ const (
 	members = 3
 )
 
-// Config describes a run. The broker faults, Faults, Messages and OutlastMishaps are optional.
+// Config describes a run. The fields that add faults are optional, as are Faults, Messages and OutlastMishaps.
 type Config struct {
 	// Target is how a consumer process comes by Client; see [ServeConsumer].
 	Target       Target
@@ -33,6 +33,13 @@ type Config struct {
 	BrokerFaults []BrokerFault
 	// OnlyBrokerFaults leaves out the faults of clients and connections.
 	OnlyBrokerFaults bool
+	// KeyBacklog is how many messages of one key can wait without holding up others. It adds a stuck and a busy key.
+	KeyBacklog int
+	// SavesGaps says that a clean handover behind a stuck key repeats nothing.
+	SavesGaps bool
+	// DeleteTopic and GrowTopic each add a fault. GrowTopic returns once messages reach the new queue.
+	DeleteTopic func(ctx context.Context, topic string) error
+	GrowTopic   func(ctx context.Context, topic string, queues int) error
 	// Session is how long a silent member keeps its queues.
 	Session time.Duration
 
@@ -63,12 +70,16 @@ type run struct {
 	journal      *ordercheck.Journal
 	check        ordercheck.Checker
 	via          *proxy.Network // the sender's
+	sender       Sender
 	traffic      traffic
 
 	// These belong to the goroutine of Run.
 	random    *rand.Rand
 	consumers [members]*consumer
-	owners    int // numbered from 1
+	owners    int   // numbered from 1
+	standing  order // for consumers that start now
+	queues    int
+	hotCalls  int
 	handledBy map[int]int
 	calls     map[call]time.Time // those that are running, and when they began
 	result    Result
@@ -88,7 +99,7 @@ func Run(ctx context.Context, cfg Config) (*Result, error) {
 	name := "faults-" + strconv.FormatInt(time.Now().UnixNano(), 36)
 	r := &run{
 		Config: cfg, topic: name, group: name + "-group", via: proxy.New(), random: rand.New(rand.NewPCG(cfg.Seed, 0)),
-		handledBy: map[int]int{}, calls: map[call]time.Time{}, result: Result{ByFault: map[string]*Tally{}},
+		queues: queues, handledBy: map[int]int{}, calls: map[call]time.Time{}, result: Result{ByFault: map[string]*Tally{}},
 	}
 	r.check.OnFinding = func(f ordercheck.Finding) { r.tally.add(f, r.allowed) }
 	r.ctx, r.abort = context.WithCancelCause(ctx)
@@ -113,7 +124,7 @@ func (r *run) all() (err error) {
 		return err
 	}
 	defer log.Close()
-	sender, err := r.Client.NewSender(r.via, r.topic, queues, slog.New(slog.NewTextHandler(log, nil)))
+	r.sender, err = r.Client.NewSender(r.via, r.topic, queues, slog.New(slog.NewTextHandler(log, nil)))
 	if err != nil {
 		return err
 	}
@@ -123,7 +134,7 @@ func (r *run) all() (err error) {
 		r.running.Wait()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), 5*time.Second)
 		defer cancel()
-		err = errors.Join(err, sender.Close(ctx))
+		err = errors.Join(err, r.sender.Close(ctx))
 	}()
 
 	r.enter("start and stop", allowance{repeats: r.Client.LosesLastAcks})
@@ -132,7 +143,7 @@ func (r *run) all() (err error) {
 			return err
 		}
 	}
-	r.startTraffic(sender)
+	r.startTraffic()
 	r.settle()
 	err = r.injectAll()
 	r.finish()
@@ -157,7 +168,7 @@ func (r *run) injectAll() error {
 		r.tally.Times++
 		r.result.Faults++
 		victim := r.consumers[place].owner
-		f.inject(r, place)
+		f.inject(r, place, nothing)
 		r.settle()
 		handled, _ := r.check.Progress()
 		r.Logf("%s: fault %d, %s (consumer %d), took %v; %d handled", began.Format(time.TimeOnly), n+1, f.name, victim,
@@ -173,13 +184,15 @@ func (r *run) finish() {
 	r.traffic.senders.Wait()
 	giveUp.Stop()
 	// What has not come by the end of this wait is lost.
-	r.await(func() bool {
-		handled, sent := r.check.Progress()
-		return handled == sent
-	})
+	r.await(r.allHandled)
 	for _, c := range r.consumers {
 		r.stop(c)
 	}
+}
+
+func (r *run) allHandled() bool {
+	handled, sent := r.check.Progress()
+	return handled == sent
 }
 
 // enter has the findings from here on counted against the named fault.
@@ -210,6 +223,13 @@ func (r *run) carryOn() {
 	}
 }
 
+// expect is for what must happen, such as the sign that a fault has struck.
+func (r *run) expect(what string, done func() bool) {
+	if !r.await(done) {
+		r.mishap("waited %v for %s", r.Patience, what)
+	}
+}
+
 // await reads the journal until done is true, and reports whether it was in time.
 func (r *run) await(done func() bool) bool {
 	for deadline := time.Now().Add(r.Patience); r.ctx.Err() == nil && time.Now().Before(deadline); {
@@ -227,6 +247,9 @@ func (r *run) apply(e ordercheck.Event) {
 	switch e.Step {
 	case ordercheck.Began:
 		r.calls[call{e.Owner, e.Key}] = e.Time
+		if e.Key == hotKey {
+			r.hotCalls++
+		}
 	case ordercheck.Succeeded:
 		delete(r.calls, call{e.Owner, e.Key})
 		r.handledBy[e.Owner]++

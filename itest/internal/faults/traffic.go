@@ -4,6 +4,7 @@ package faults
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,11 +25,12 @@ const (
 type traffic struct {
 	keys     [streams][][]byte
 	rounds   [streams]atomic.Uint64 // the latest that has begun
+	paused   sync.RWMutex           // each round holds it for reading
 	stopping atomic.Bool
 	senders  sync.WaitGroup
 }
 
-func (r *run) startTraffic(sender Sender) {
+func (r *run) startTraffic() {
 	// A round takes about a second at any rate, so a faster run has more keys, and larger batches.
 	keysEach := max(r.Rate/streams, 1)
 	pace := rate.NewLimiter(rate.Limit(r.Rate), keysEach)
@@ -44,17 +46,32 @@ func (r *run) startTraffic(sender Sender) {
 					r.sleep(100 * time.Millisecond)
 					continue
 				}
-				r.traffic.rounds[stream].Add(1)
-				msgs := make([]orderly.Message, keysEach)
-				for i, key := range keys {
-					msgs[i] = orderly.Message{Topic: r.topic, Key: key, Value: ordercheck.Stamp(r.check.Next(key), valueSize)}
-				}
-				if err := sender.Send(r.ctx, msgs...); err != nil {
-					r.abort(fmt.Errorf("sending: %w", err))
-				}
+				r.traffic.paused.RLock()
+				r.sendRound(stream)
+				r.traffic.paused.RUnlock()
 			}
 		})
 	}
+}
+
+func (r *run) sendRound(stream int) {
+	r.traffic.rounds[stream].Add(1)
+	r.send(r.traffic.keys[stream])
+}
+
+// sendHot sends n messages of the hot key, and returns the last one's number.
+func (r *run) sendHot(n int) uint64 { return r.send(slices.Repeat([][]byte{[]byte(hotKey)}, n)) }
+
+func (r *run) send(keys [][]byte) (last uint64) {
+	msgs := make([]orderly.Message, len(keys))
+	for i, key := range keys {
+		last = r.check.Next(key)
+		msgs[i] = orderly.Message{Topic: r.topic, Key: key, Value: ordercheck.Stamp(last, valueSize)}
+	}
+	if err := r.sender.Send(r.ctx, msgs...); err != nil {
+		r.abort(fmt.Errorf("sending: %w", err))
+	}
+	return last
 }
 
 // everyKeyMoves returns a condition: every key has had a message handled that is not yet sent at this moment. By then

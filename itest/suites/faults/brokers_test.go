@@ -20,6 +20,9 @@ import (
 	"github.com/evenkeel/evenkeel/itest/internal/harness"
 )
 
+// A long backlog is more than a consumer's buffer holds, and a short one is well within a RabbitMQ prefetch.
+const longBacklog, shortBacklog = 6000, 20
+
 // client is called in this process and in every consumer's.
 func client(target faults.Target) faults.Client {
 	switch addrs := target.Addrs; target.Name {
@@ -69,6 +72,10 @@ func startKafka(t *testing.T) faults.Config {
 	t.Cleanup(func() { must(t, cluster.Close()) })
 	cfg := configFor(t, "kafka", cluster.Addrs()...)
 	cfg.Client.CreateTopic = harness.Kafka(cluster).CreateTopic
+	if !*useStock {
+		cfg.KeyBacklog, cfg.SavesGaps = longBacklog, true
+		cfg.DeleteTopic, cfg.GrowTopic = kafkaTopicFaults(t, cluster)
+	}
 	cfg.BrokerFaults = []faults.BrokerFault{{
 		Name: "kill a leader",
 		Inject: func(ctx context.Context, topic string, _ int, carryOn func()) error {
@@ -130,6 +137,9 @@ func startRocketMQ(t *testing.T) faults.Config {
 	t.Cleanup(func() { must(t, cluster.Close()) })
 	cfg := configFor(t, "rocketmq", append(cluster.NameServers(), cluster.BrokerAddrs()...)...)
 	cfg.Session, cfg.Patience = session, patience
+	if !*useStock {
+		cfg.KeyBacklog = longBacklog
+	}
 	cfg.Client.CreateTopic = harness.RocketMQ(cluster, session).CreateTopic
 	cfg.BrokerFaults = []faults.BrokerFault{{
 		Name: "restart a broker",
@@ -145,6 +155,9 @@ func startRabbitMQ(t *testing.T) faults.Config {
 	must(t, err)
 	t.Cleanup(func() { must(t, broker.Close()) })
 	cfg := configFor(t, "rabbitmq", broker.URL())
+	if !*useStock {
+		cfg.KeyBacklog = shortBacklog
+	}
 	cfg.BrokerFaults = []faults.BrokerFault{{
 		Name: "restart the broker",
 		Inject: func(ctx context.Context, _ string, number int, _ func()) error {

@@ -19,7 +19,7 @@ import (
 
 var (
 	seed     = flag.Uint64("seed", 1, "seed of the faults; 0 picks one")
-	long     = flag.Bool("long", false, "short for -faults 50 -messages 1000000 -rate 2000 -limit 30m, with any of them overriding it")
+	long     = flag.Bool("long", false, "short for -faults 100 -messages 1000000 -rate 2000 -limit 30m, with any of them overriding it")
 	least    = flag.Int("faults", 0, "least number of faults; each kind comes once anyway")
 	messages = flag.Int("messages", 0, "least number of messages")
 	rate     = flag.Int("rate", 0, "messages sent a second (default 400)")
@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 	faults.ServeConsumer(client)
 	flag.Parse()
 	if *long {
-		*least, *messages = cmp.Or(*least, 50), cmp.Or(*messages, 1_000_000)
+		*least, *messages = cmp.Or(*least, 100), cmp.Or(*messages, 1_000_000)
 		*rate, *limit = cmp.Or(*rate, 2000), cmp.Or(*limit, 30*time.Minute)
 	}
 	*seed = cmp.Or(*seed, rand.Uint64())
