@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -90,10 +89,7 @@ func stuckQueueIsBounded(t *trial) {
 	t.await("the buffer to fill", func() bool { return m.buffered() >= workers })
 	for range 5 {
 		t.send(others, 10)
-		t.await("the other queue to go on", func() bool {
-			handled, sent := t.check.Progress()
-			return sent-handled == flood
-		})
+		t.awaitAllBut(flood)
 		for _, q := range m.monitor.Snapshot() {
 			if held := q.Buffered + q.InFlight; held > q.Window+workers || held >= flood {
 				t.fatalf("queue %v holds %d messages, with a window of %d", q.Queue, held, q.Window)
@@ -106,43 +102,50 @@ func stuckQueueIsBounded(t *trial) {
 	t.verify()
 }
 
-func keyGoesOnAfterDeadLetter(t *trial) {
-	deadTopic, deadGroup := t.topic+"-dead", t.group+"-dead"
-	t.createTopic(deadTopic, t.queues, deadGroup)
-	keys := someKeys(3)
-	store := t.producer().DeadLetter(deadTopic)
-	m := t.join(role{
-		cfg: orderly.ConsumerConfig{
-			MaxAttempts: 3,
-			DeadLetter: func(ctx context.Context, msg orderly.Message, cause error) error {
-				call := t.check.Begin(0, msg.Key, ordercheck.Seq(msg.Value))
-				err := store(ctx, msg, cause)
-				call.End(err == nil)
-				return err
-			},
-		},
+// stuckKeyOutgrowsTheBuffer has more messages behind a stuck one than the buffer holds, and a restart in the middle.
+func stuckKeyOutgrowsTheBuffer(t *trial) {
+	const workers = 8
+	keys := someKeys(11)
+	stuck, others := keys[:1], keys[1:]
+	var mended atomic.Bool
+	failing := role{
+		cfg: orderly.ConsumerConfig{Workers: workers, Buffer: 64},
 		work: func(_ context.Context, _ *member, msg orderly.Message) error {
-			if ordercheck.Seq(msg.Value) == 2 {
+			if bytes.Equal(msg.Key, stuck[0]) && !mended.Load() {
 				return errOnPurpose
 			}
 			return nil
 		},
-	})
-	t.send(keys, 4)
-	t.awaitAll()
-	m.stop()
-	t.verify()
-	t.verifyCaughtUp(keys)
-
-	var in inbox
-	reader := t.join(role{topic: deadTopic, group: deadGroup, work: in.keep, unchecked: true})
-	t.await("the dead letters", func() bool { return len(in.all()) >= len(keys) })
-	reader.stop()
-	for _, key := range keys {
-		if !slices.ContainsFunc(in.all(), func(msg orderly.Message) bool {
-			return bytes.Equal(msg.Key, key) && ordercheck.Seq(msg.Value) == 2
-		}) {
-			t.errorf("message 2 of key %s is not among the dead letters", key)
+	}
+	var m *member
+	backlog := 0
+	for round := range 4 {
+		if round%2 == 0 {
+			m = t.join(failing)
+			m.awaitQueues(1)
+		}
+		more := 500
+		if m.prefetches.Load() {
+			more = 5 // The promise ends at the prefetch.
+		}
+		t.send(stuck, more)
+		t.send(others, 20)
+		backlog += more
+		t.awaitAllBut(backlog)
+		if q := m.monitor.Snapshot()[0]; q.Buffered > 2*q.Window+workers*4 {
+			t.fatalf("the queue holds %d messages, with a window of %d", q.Buffered, q.Window)
+		}
+		if round == 1 {
+			m.stop()
 		}
 	}
+	mended.Store(true)
+	t.send(keys, 5)
+	t.awaitAll()
+	m.stop()
+	if t.SavesGaps {
+		t.verify()
+	}
+	t.verify(ordercheck.Repeated)
+	t.verifyCaughtUp(keys)
 }

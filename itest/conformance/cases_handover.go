@@ -39,6 +39,9 @@ func (s *slowCall) work(ctx context.Context, m *member, msg orderly.Message) err
 	return nil
 }
 
+// pastTheSession is how long a case watches a member stay in its group while it handles nothing new.
+func (t *trial) pastTheSession() time.Duration { return min(t.Session*3/2, 15*time.Second) }
+
 func stopWaitsForSlowHandler(t *trial) {
 	keys := someKeys(1)
 	slow := t.slowCall(3)
@@ -51,7 +54,7 @@ func stopWaitsForSlowHandler(t *trial) {
 
 	slow.owner.cancel()
 	// The owner has to stay in the group for all this time.
-	if t.within(min(t.Session*3/2, 15*time.Second), func() bool {
+	if t.within(t.pastTheSession(), func() bool {
 		return slow.ctx.Err() != nil || slow.owner.finished.Load()
 	}) {
 		t.fatalf("the stop did not wait for the running handler: %v", context.Cause(slow.ctx))

@@ -30,10 +30,7 @@ func queueLostAndRegained(t *trial) {
 	heal()
 	t.send(keys, 5)
 	// The slow handler ends only once its queue is back, so whatever it leads to reaches the new lease.
-	t.await("every other key to finish", func() bool {
-		handled, sent := t.check.Progress()
-		return sent-handled == 15-2
-	})
+	t.awaitAllBut(15 - 2)
 	slow.release()
 	t.awaitAll()
 	t.send(keys, 1)

@@ -42,6 +42,8 @@ type Harness struct {
 	// LosesLastAcks declares that the broker may forget progress that was saved just before a clean handover, as
 	// RabbitMQ's quorum queues do. That must be rare: a case that fails for repeats alone gets one more try.
 	LosesLastAcks bool
+	// SavesGaps declares that messages which finished past a stuck one do not come again after a clean handover.
+	SavesGaps bool
 	// SourceOnly declares that the sink merely stands in for another program's sender, which may store copies. The
 	// cases that test a sink are left out.
 	SourceOnly bool

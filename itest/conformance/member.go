@@ -21,6 +21,8 @@ type role struct {
 	cfg          orderly.ConsumerConfig
 	// work is the body of the handler.
 	work func(ctx context.Context, m *member, msg orderly.Message) error
+	// batch, if set, is the body of a batch handler. What it does takes effect only as far as its result says.
+	batch func(ctx context.Context, msgs []orderly.Message) error
 	// unchecked keeps the member's calls from the trial's checker.
 	unchecked bool
 	// stopOnFetch stops the member as soon as a fetch has messages.
@@ -40,6 +42,8 @@ type member struct {
 	// strays counts the handlers that started for a queue that no lease held.
 	strays  atomic.Int64
 	monitor orderly.Monitor
+	// prefetches says that the broker bounds what a queue has unsettled.
+	prefetches atomic.Bool
 
 	finished atomic.Bool
 	err      error // what Consume returned, once finished
@@ -68,10 +72,22 @@ func (t *trial) tryJoin(r role) (*member, error) {
 	ctx, m.cancel = context.WithCancel(t.ctx)
 	go func() {
 		defer m.finished.Store(true)
-		m.err = errors.Join(orderly.Consume(ctx, m, m.handle, m.cfg), m.source.Close())
+		m.err = errors.Join(m.consume(ctx), m.source.Close())
 	}()
 	t.cleanup(func() { _ = m.end() })
 	return m, nil
+}
+
+func (m *member) consume(ctx context.Context) error {
+	switch {
+	case m.batch != nil:
+		return orderly.ConsumeBatches(ctx, m, m.handleBatch, m.cfg)
+	case m.t.inBatches:
+		cfg := m.cfg
+		cfg.BatchSize = 4 // The times of a case's calls add up.
+		return orderly.ConsumeBatches(ctx, m, m.handleEach, cfg)
+	}
+	return orderly.Consume(ctx, m, m.handle, m.cfg)
 }
 
 func (m *member) name() string { return "member-" + strconv.Itoa(m.id) }
@@ -89,6 +105,7 @@ func (m *member) Run(ctx context.Context, host driver.Host) error {
 			}
 			return fetched, err
 		}
+		m.prefetches.Store(lease.Window != nil)
 		m.count(lease, 1)
 		defer m.count(lease, -1)
 		serve(lease)
@@ -105,7 +122,7 @@ func (m *member) count(lease driver.Lease, change int) {
 func (m *member) holds(msg orderly.Message) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.leased[orderly.Queue{Topic: msg.Topic, Broker: msg.Origin.Broker, ID: msg.Origin.Queue}] > 0
+	return m.leased[msg.Queue()] > 0
 }
 
 func (m *member) handle(ctx context.Context, msg orderly.Message) (err error) {
@@ -124,6 +141,47 @@ func (m *member) handle(ctx context.Context, msg orderly.Message) (err error) {
 		m.handled.Add(1)
 	}
 	return err
+}
+
+func (m *member) handleEach(ctx context.Context, msgs []orderly.Message) error {
+	for i, msg := range msgs {
+		if err := m.handle(ctx, msg); err != nil {
+			return &orderly.BatchError{Index: i, Err: err}
+		}
+	}
+	return nil
+}
+
+// handleBatch keeps a call open for each key of the batch, so that the checker sees a key that is in two at once.
+func (m *member) handleBatch(ctx context.Context, msgs []orderly.Message) error {
+	calls, keys := map[int]ordercheck.Call{}, map[string]bool{}
+	for i, msg := range msgs {
+		if !keys[string(msg.Key)] {
+			keys[string(msg.Key)], calls[i] = true, m.t.check.Begin(m.id, msg.Key, ordercheck.Seq(msg.Value))
+		}
+	}
+	done := 0 // A panic leaves it so.
+	defer func() {
+		for i, msg := range msgs {
+			if call, first := calls[i]; first {
+				call.End(i < done)
+			} else if i < done {
+				m.t.check.Handle(m.id, msg.Key, ordercheck.Seq(msg.Value))
+			}
+		}
+		m.handled.Add(int64(done))
+	}()
+	err := m.batch(ctx, msgs)
+	if partial, ok := errors.AsType[*orderly.BatchError](err); ok {
+		done = partial.Index
+	} else if err == nil {
+		done = len(msgs)
+	}
+	return err
+}
+
+func (m *member) awaitQueues(n int) {
+	m.t.await(m.name()+" to own "+strconv.Itoa(n)+" queues", func() bool { return len(m.monitor.Snapshot()) == n })
 }
 
 // buffered returns how many messages wait in the member's buffer.

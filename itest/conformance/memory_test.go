@@ -47,8 +47,9 @@ func inMemory(t *testing.T, like orderlytest.Kind) conformance.Harness {
 				Group: group, Topics: []string{topic}, Like: like, Network: relay.network(via), Session: harness.Session,
 			}), nil
 		},
-		Spoil:  func(msg *orderly.Message) { msg.Headers = []orderly.Header{{Key: "spoiled"}} },
-		Outage: harness.Session + 2*time.Second,
+		Spoil:     func(msg *orderly.Message) { msg.Headers = []orderly.Header{{Key: "spoiled"}} },
+		SavesGaps: like != orderlytest.RocketMQ,
+		Outage:    harness.Session + 2*time.Second,
 	}
 }
 

@@ -28,7 +28,29 @@ func casesFor(h Harness) []testCase {
 		{"FailuresAreRetriedInPlace", 2, failuresAreRetriedInPlace},
 		{"StuckKeyHoldsOnlyItself", 1, stuckKeyHoldsOnlyItself},
 		{"StuckQueueIsBounded", 2, stuckQueueIsBounded},
+		{"StuckKeyOutgrowsTheBuffer", 1, stuckKeyOutgrowsTheBuffer},
+
 		{"KeyGoesOnAfterDeadLetter", 1, keyGoesOnAfterDeadLetter},
+		{"OnlyPermanentErrorsAreDeadLettered", 1, onlyPermanentErrorsAreDeadLettered},
+		{"PermanentErrorWaitsWithNoDeadLetter", 1, permanentErrorWaitsWithNoDeadLetter},
+		{"RetryAfterUsesNoAttempt", 1, retryAfterUsesNoAttempt},
+
+		{"LimiterHoldsMessagesBack", 2, limiterHoldsMessagesBack},
+		{"PauseOfEverything", 2, pauseOfEverything},
+		{"PauseOfOneQueue", 2, pauseOfOneQueue},
+		{"LagFailingAndSkip", 1, lagFailingAndSkip},
+		{"DrainingComesBeforeCancelling", 1, drainingComesBeforeCancelling},
+		{"KeylessUnordered", 2, keylessUnordered},
+		{"Health", 1, health},
+
+		{"BatchesHoldManyKeysInOrder", 2, batchesHoldManyKeysInOrder},
+		{"BatchErrorSettlesWhatCameBefore", 2, batchErrorSettlesWhatCameBefore},
+		{"BatchLosesOnlyItsCulprit", 1, batchLosesOnlyItsCulprit},
+		{"BatchIsRetriedWholeAfterRetryAfter", 1, batchIsRetriedWholeAfterRetryAfter},
+		{"BatchesInLatestOnlyMode", 2, inBatches(latestOnlyEndsOnTheNewest)},
+		{"BatchesPassAStuckKey", 1, inBatches(stuckKeyOutgrowsTheBuffer)},
+		{"BatchesThroughRebalances", 4, inBatches(rebalancesWithFullBuffer)},
+		{"BatchesThroughACrash", 2, inBatches(crashNeverSkips)},
 
 		{"StopWaitsForSlowHandler", 1, stopWaitsForSlowHandler},
 		{"DrainTimeoutCancelsHandler", 1, drainTimeoutCancelsHandler},
@@ -46,6 +68,8 @@ func casesFor(h Harness) []testCase {
 			{"NothingFollowsAFailedSend", 1, nothingFollowsAFailedSend},
 			{"CallsHonourTheirContext", 1, callsHonourTheirContext},
 			{"SinkReportsMissingTopic", 1, sinkReportsMissingTopic},
+			{"RedriveGivesTheMessageAsItWas", 2, redriveGivesTheMessageAsItWas},
+			{"DeadLetterDoesNotLoop", 1, deadLetterDoesNotLoop},
 		}...)
 	}
 	if !h.SourceOnly && h.Spoil != nil {

@@ -23,13 +23,16 @@ type sender struct {
 
 // newSender uses the sink's own selector if it is given none.
 func (t *trial) newSender(selector route.Selector) *sender {
+	return t.newSenderWith(orderly.ProducerConfig{Selector: selector})
+}
+
+func (t *trial) newSenderWith(cfg orderly.ProducerConfig) *sender {
 	via := t.network()
 	sink, err := t.NewSink(via, t.queues)
 	t.must("making a sink", err)
 	t.cleanup(func() { t.must("closing a sink", sink.Close()) })
-	producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{
-		Selector: selector, RetryMin: 10 * time.Millisecond, RetryMax: time.Second, Logger: t.log.logger("sender"),
-	})
+	cfg.RetryMin, cfg.RetryMax, cfg.Logger = 10*time.Millisecond, time.Second, t.log.logger("sender")
+	producer, err := orderly.NewProducer(sink, cfg)
 	t.must("making a producer", err)
 	t.cleanup(func() {
 		ctx, cancel := context.WithTimeout(t.ctx, time.Second)

@@ -29,6 +29,8 @@ type trial struct {
 	log   logBook
 	// merging says that messages may be passed over. Otherwise a skip ends the case at once.
 	merging atomic.Bool
+	// inBatches has every member use ConsumeBatches. It is set before any joins.
+	inBatches bool
 
 	topic, group, otherGroup string
 	queues                   int
@@ -138,11 +140,22 @@ func (t *trial) awaitAnyway(what string, done func() bool) {
 }
 
 // awaitAll waits until all that was sent has been handled.
-func (t *trial) awaitAll() {
-	t.await("every message to be handled", func() bool {
-		handled, sent := t.check.Progress()
-		return handled == sent
-	})
+func (t *trial) awaitAll() { t.awaitAllBut(0) }
+
+func (t *trial) unhandled() int {
+	handled, sent := t.check.Progress()
+	return int(sent - handled)
+}
+
+func (t *trial) awaitAllBut(n int) {
+	t.await(fmt.Sprintf("all but %d messages to be handled", n), func() bool { return t.unhandled() == n })
+}
+
+// holds ends the case unless the condition stays true for a while.
+func (t *trial) holds(what string, d time.Duration, condition func() bool) {
+	if t.within(d, func() bool { return !condition() }) {
+		t.fatalf("it did not hold that %s; %v", what, t.check.Report())
+	}
 }
 
 // awaitMore waits until n more messages have been handled.

@@ -38,7 +38,8 @@ func KafkaAt(brokers []string, session time.Duration) conformance.Harness {
 			})
 		},
 		// A broker takes times up to an hour ahead.
-		Spoil:   func(msg *orderly.Message) { msg.Time = time.Now().Add(48 * time.Hour) },
-		Session: session,
+		Spoil:     func(msg *orderly.Message) { msg.Time = time.Now().Add(48 * time.Hour) },
+		SavesGaps: true,
+		Session:   session,
 	}
 }

@@ -44,6 +44,7 @@ func RabbitAt(brokers []string, queueType rabbit.QueueType) conformance.Harness 
 			})
 		},
 		Spoil:          func(msg *orderly.Message) { pad(msg, brokerLimit) },
+		SavesGaps:      true,
 		LosesLastAcks:  queueType != rabbit.Classic,
 		DeclaresTopics: true,
 		Session:        Session,
