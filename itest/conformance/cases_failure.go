@@ -14,9 +14,11 @@ import (
 var errOnPurpose = errors.New("failing on purpose")
 
 func failuresAreRetriedInPlace(t *trial) {
+	var calls atomic.Int64
 	m := t.join(role{
 		cfg: orderly.ConsumerConfig{HandlerTimeout: 20 * time.Millisecond},
 		work: func(ctx context.Context, _ *member, msg orderly.Message) error {
+			calls.Add(1)
 			switch seq := ordercheck.Seq(msg.Value); {
 			case seq == 2 && msg.Attempt <= 3:
 				return errOnPurpose
@@ -34,6 +36,9 @@ func failuresAreRetriedInPlace(t *trial) {
 	t.awaitAll()
 	m.stop()
 	t.verify()
+	if want := int64(8 * (8 + 3 + 1 + 1)); calls.Load() != want {
+		t.errorf("the handler was called %d times, not %d", calls.Load(), want)
+	}
 }
 
 func stuckKeyHoldsOnlyItself(t *trial) {

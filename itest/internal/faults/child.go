@@ -5,6 +5,7 @@ package faults
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -61,8 +62,7 @@ func ServeConsumer(build func(Target) Client) {
 		err = c.run(build(c.Target))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "consumer:", err)
-		os.Exit(1)
+		exit(err)
 	}
 	os.Exit(0)
 }
@@ -109,7 +109,7 @@ func (c *child) run(client Client) (err error) {
 func (c *child) obey(o order) {
 	if o.Blackhole != nil {
 		if c.heal(); *o.Blackhole {
-			c.heal = c.via.Blackhole()
+			c.heal = c.blackhole()
 		}
 	}
 	if o.Delay != nil {
@@ -127,4 +127,20 @@ func (c *child) obey(o order) {
 	if o.Cut {
 		c.via.Cut()
 	}
+}
+
+// blackhole ends the process when it is healed, if it has lasted for seconds and held up nothing.
+func (c *child) blackhole() (heal func()) {
+	began, open := time.Now(), c.via.Blackhole()
+	return sync.OnceFunc(func() {
+		if time.Since(began) > 5*time.Second && c.via.Held() == 0 {
+			exit(errors.New("the black hole held up no request"))
+		}
+		open()
+	})
+}
+
+func exit(err error) {
+	fmt.Fprintln(os.Stderr, "consumer:", err)
+	os.Exit(1)
 }

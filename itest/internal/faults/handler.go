@@ -5,8 +5,6 @@ package faults
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -108,7 +106,6 @@ func (c *child) recorded(msg orderly.Message, work func() error) error {
 func (c *child) record(step ordercheck.Step, msg orderly.Message) {
 	err := c.journal.Record(ordercheck.Event{Step: step, Owner: c.Owner, Key: string(msg.Key), Seq: ordercheck.Seq(msg.Value)})
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "consumer:", err)
-		os.Exit(1)
+		exit(err)
 	}
 }
