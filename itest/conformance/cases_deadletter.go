@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -207,7 +208,7 @@ func deadLetterDoesNotLoop(t *trial) {
 		work: func(context.Context, *member, orderly.Message) error { return orderly.Permanent(errOnPurpose) },
 	})
 	t.await("the dead letter to be refused", func() bool {
-		return m.finished.Load() || slices.ContainsFunc(m.failing(), func(u orderly.Unfinished) bool { return !errors.Is(u.Err, errOnPurpose) })
+		return m.finished.Load() || slices.ContainsFunc(m.failing(), func(u orderly.Unfinished) bool { return strings.Contains(u.Err.Error(), t.topic) })
 	})
 	_ = m.end() // It may have ended with the refusal.
 	t.verifyStored(keys)
