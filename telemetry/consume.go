@@ -3,85 +3,132 @@ package telemetry
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
+// maxLinks is the SDK's default limit on a span's links. It drops what is over, so reading more headers would be wasted.
+const maxLinks = 128
+
 type panicError struct{}
 
 func (panicError) Error() string     { return "the handler panicked" }
 func (panicError) ErrorType() string { return "panic" }
 
-// Handler runs each call of handle in a span that continues the producer's trace. It counts each message once in
-// messaging.client.consumed.messages, and times each call in messaging.process.duration.
+// Handler runs each call of handle in a span that continues the producer's trace. It times each call in
+// messaging.process.duration, and counts a message in messaging.client.consumed.messages once it is handled.
 func (in *Instruments) Handler(handle orderly.Handler) orderly.Handler {
+	if handle == nil {
+		return nil // Consume names the mistake.
+	}
 	return func(ctx context.Context, msg orderly.Message) (err error) {
-		p := in.queues.get(orderly.Queue{Topic: msg.Topic, Broker: msg.Origin.Broker, ID: msg.Origin.Queue}, in.processOperation)
-		ctx, span := in.tracer.Start(in.propagator.Extract(ctx, carrier{&msg}), p.name, p.span...)
-		if msg.Attempt <= 1 {
-			in.consumed.AddSet(ctx, 1, p.measure)
+		op := in.queues.get(msg.Queue(), in.queueOperation)
+		ctx, span := in.tracer.Start(in.propagator.Extract(ctx, carrier{&msg}), op.name, op.span...)
+		if span.IsRecording() {
+			span.SetAttributes(in.offset.Int64(msg.Origin.Offset))
 		}
 		defer func(start time.Time) {
-			in.processTime.RecordSet(ctx, time.Since(start).Seconds(), p.measureAfter(err))
-			endSpan(span, err)
+			if err == nil {
+				in.consumed.AddSet(ctx, 1, op.measure)
+			}
+			in.endCall(ctx, op, span, start, err)
 		}(time.Now())
 		err = panicError{} // stays if handle does not return
 		return handle(ctx, msg)
 	}
 }
 
-func (in *Instruments) processOperation(queue orderly.Queue) *operation {
-	return newOperation("process "+queue.Topic, trace.SpanKindConsumer,
-		append(in.queueAttrs(queue), semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess)...)
+// BatchHandler is [Instruments.Handler] for batches. A batch has many senders, so its span has no parent among them.
+// It has a link to each of the first 128 messages' spans instead, with the message's queue and offset.
+func (in *Instruments) BatchHandler(handle orderly.BatchHandler) orderly.BatchHandler {
+	if handle == nil {
+		return nil
+	}
+	return func(ctx context.Context, msgs []orderly.Message) (err error) {
+		op := in.batches.get(soleTopic(msgs), in.batchOperation)
+		ctx, span := in.tracer.Start(ctx, op.name, op.span...)
+		if span.IsRecording() {
+			span.SetAttributes(semconv.MessagingBatchMessageCount(len(msgs)))
+			for i := range min(len(msgs), maxLinks) {
+				span.AddLink(in.link(&msgs[i]))
+			}
+		}
+		defer func(start time.Time) {
+			in.countConsumed(ctx, msgs[:handled(err, len(msgs))])
+			in.endCall(ctx, op, span, start, err)
+		}(time.Now())
+		err = panicError{}
+		return handle(ctx, msgs)
+	}
 }
 
-func (in *Instruments) queueAttrs(queue orderly.Queue) []attribute.KeyValue {
+func (in *Instruments) endCall(ctx context.Context, op *operation, span trace.Span, start time.Time, err error) {
+	in.processTime.RecordSet(ctx, time.Since(start).Seconds(), op.measureAfter(err))
+	endSpan(span, err)
+}
+
+// soleTopic returns the topic of all the messages, or "" if they have several.
+func soleTopic(msgs []orderly.Message) string {
+	if len(msgs) == 0 || slices.ContainsFunc(msgs, func(msg orderly.Message) bool { return msg.Topic != msgs[0].Topic }) {
+		return ""
+	}
+	return msgs[0].Topic
+}
+
+// handled returns how many messages of a batch its handler's result says are done.
+func handled(err error, size int) int {
+	if err == nil {
+		return size
+	}
+	if partial, _ := errors.AsType[*orderly.BatchError](err); partial != nil && partial.Index >= 0 && partial.Index < size {
+		return partial.Index
+	}
+	return 0
+}
+
+func (in *Instruments) countConsumed(ctx context.Context, msgs []orderly.Message) {
+	counts := map[orderly.Queue]int64{}
+	for i := range msgs {
+		counts[msgs[i].Queue()]++
+	}
+	for queue, count := range counts {
+		in.consumed.AddSet(ctx, count, in.queues.get(queue, in.queueOperation).measure)
+	}
+}
+
+func (in *Instruments) link(msg *orderly.Message) trace.Link {
+	sender := in.propagator.Extract(context.Background(), carrier{msg})
+	return trace.LinkFromContext(sender, append(queueAttrs(msg.Queue()), in.offset.Int64(msg.Origin.Offset))...)
+}
+
+func (in *Instruments) queueOperation(queue orderly.Queue) *operation {
+	return in.processOperation(queue.Topic, queueAttrs(queue))
+}
+
+func (in *Instruments) batchOperation(topic string) *operation {
+	if topic == "" {
+		return in.processOperation("", nil)
+	}
+	return in.processOperation(topic, []attribute.KeyValue{semconv.MessagingDestinationName(topic)})
+}
+
+func (in *Instruments) processOperation(topic string, destination []attribute.KeyValue) *operation {
+	return newOperation(strings.TrimSpace("process "+topic), trace.SpanKindConsumer,
+		append(slices.Concat(in.consumer, destination), semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess)...)
+}
+
+func queueAttrs(queue orderly.Queue) []attribute.KeyValue {
 	partition := strconv.Itoa(queue.ID)
 	if queue.Broker != "" {
 		partition = queue.Broker + "/" + partition
 	}
-	return append(in.consumer, semconv.MessagingDestinationName(queue.Topic), semconv.MessagingDestinationPartitionID(partition))
-}
-
-// Watch reports the monitor's state per queue until the registration is ended, in the gauges evenkeel.queue.buffered,
-// evenkeel.queue.in_flight, evenkeel.queue.window and evenkeel.queue.oldest_age.
-func (in *Instruments) Watch(monitor *orderly.Monitor) (metric.Registration, error) {
-	if monitor == nil {
-		return nil, errors.New("telemetry: Watch needs a monitor")
-	}
-	var errs []error
-	gauge := func(name, unit, description string) metric.Float64ObservableGauge {
-		g, err := in.meter.Float64ObservableGauge("evenkeel.queue."+name, metric.WithUnit(unit), metric.WithDescription(description))
-		errs = append(errs, err)
-		return g
-	}
-	buffered := gauge("buffered", "{message}", "Messages that wait for a handler.")
-	inFlight := gauge("in_flight", "{message}", "Messages that are in a handler.")
-	window := gauge("window", "{message}", "Messages that the queue may hold.")
-	oldest := gauge("oldest_age", "s", "Time since the oldest unfinished message was read.")
-	if err := errors.Join(errs...); err != nil {
-		return nil, fmt.Errorf("telemetry: %w", err)
-	}
-	return in.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		for _, state := range monitor.Snapshot() {
-			attrs := metric.WithAttributes(in.queueAttrs(state.Queue)...)
-			var age time.Duration
-			if state.Oldest != nil {
-				age = state.Oldest.Age
-			}
-			o.ObserveFloat64(buffered, float64(state.Buffered), attrs)
-			o.ObserveFloat64(inFlight, float64(state.InFlight), attrs)
-			o.ObserveFloat64(window, float64(state.Window), attrs)
-			o.ObserveFloat64(oldest, age.Seconds(), attrs)
-		}
-		return nil
-	}, buffered, inFlight, window, oldest)
+	return []attribute.KeyValue{semconv.MessagingDestinationName(queue.Topic), semconv.MessagingDestinationPartitionID(partition)}
 }

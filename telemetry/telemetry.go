@@ -40,13 +40,15 @@ type Config struct {
 type Instruments struct {
 	system     attribute.KeyValue
 	consumer   []attribute.KeyValue // system, and the group if there is one
+	offset     attribute.Key
 	tracer     trace.Tracer
 	meter      metric.Meter
 	propagator propagation.TextMapPropagator
 	fields     []string // the headers that it writes
 
-	topics operations[string]
-	queues operations[orderly.Queue]
+	topics  operations[string]
+	queues  operations[orderly.Queue]
+	batches operations[string] // by topic, or "" for several
 
 	sent        messagingconv.ClientSentMessages
 	sendTime    messagingconv.ClientOperationDuration
@@ -73,6 +75,9 @@ func New(cfg Config) (*Instruments, error) {
 		system: semconv.MessagingSystemKey.String(system), propagator: cfg.Propagator, fields: cfg.Propagator.Fields(),
 		tracer: cfg.TracerProvider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
 		meter:  cfg.MeterProvider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL)),
+	}
+	if in.offset = "evenkeel.offset"; system == "kafka" {
+		in.offset = semconv.MessagingKafkaOffsetKey // The conventions have none for the other brokers.
 	}
 	in.consumer = []attribute.KeyValue{in.system}
 	if cfg.Group != "" {

@@ -21,9 +21,9 @@ func inBatches(run func(*trial)) func(*trial) {
 
 func batchesHoldManyKeysInOrder(t *trial) {
 	const size = 50
-	keys := someKeys(40)
+	keys := someKeys(100)
 	var full, mixed atomic.Bool
-	t.send(keys, 50)
+	t.send(keys, 20)
 	m := t.join(role{
 		cfg: orderly.ConsumerConfig{BatchSize: size, Workers: 2},
 		batch: func(_ context.Context, msgs []orderly.Message) error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // sendAsync queues the messages, which must all be stored in the end.
@@ -163,9 +164,18 @@ func callsHonourTheirContext(t *trial) {
 			t.errorf("a send that could not reach the broker returned %v", err)
 		}
 		_ = p.Close(ctx) // It fails or not, as the message was written or withdrawn.
+
+		// A Producer does not wait for its sink here, so the sink is also asked directly.
+		ctx, cancel := context.WithTimeout(t.ctx, 200*time.Millisecond)
+		defer cancel()
+		msg := t.message(keys[0], 3)
+		msg.Time, msg.ID = time.Now(), "direct"
+		if p.sink.Writer(t.topic, 0)(ctx, driver.Batch{Messages: []orderly.Message{msg}}) == nil {
+			t.errorf("a write that could not reach the broker succeeded")
+		}
 	}()
 	if !t.within(prompt, returned.Load) {
-		t.errorf("Send or Close outlasted its context by %v", prompt)
+		t.errorf("Send, Close or a Writer outlasted its context by %v", prompt)
 	}
 	// A source may spend a while on saving and on saying goodbye, but not for ever.
 	_ = m.end()

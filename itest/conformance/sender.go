@@ -18,6 +18,7 @@ import (
 type sender struct {
 	*orderly.Producer
 	via    *proxy.Network
+	sink   Sink
 	traits driver.Traits
 }
 
@@ -39,7 +40,7 @@ func (t *trial) newSenderWith(cfg orderly.ProducerConfig) *sender {
 		defer cancel()
 		_ = producer.Close(ctx) // A case that cares has closed it already.
 	})
-	return &sender{producer, via, sink.Traits()}
+	return &sender{producer, via, sink, sink.Traits()}
 }
 
 // producer returns the trial's sender. Unless the case has set another, it puts key k on queue k modulo their number.

@@ -138,7 +138,9 @@ func consumerPerShard(url string) consumer {
 		defer conn.Close()
 		group, ctx := errgroup.WithContext(ctx)
 		for shard := range queues {
-			group.Go(func() error { return consumeShard(ctx, conn, fmt.Sprintf("evenkeel:shard:%s:%[1]s:%d", topic, shard), r) })
+			group.Go(func() error {
+				return consumeShard(ctx, conn, fmt.Sprintf("evenkeel:shard:%s:%[1]s:%d", topic, shard), r)
+			})
 		}
 		return group.Wait()
 	}
