@@ -111,7 +111,7 @@ func eachGroupStartsAtTheOldest(t *trial) {
 	first := t.join(role{})
 	t.awaitAll()
 	first.stop()
-	second := t.join(role{group: t.otherGroup, work: in.keep, unchecked: true})
+	second := t.join(role{group: t.otherGroup(), work: in.keep, unchecked: true})
 	t.await("the second group to get every message", func() bool { return len(in.all()) >= len(keys)*each })
 	second.stop()
 	t.verify()

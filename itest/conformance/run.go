@@ -15,11 +15,14 @@ type testCase struct {
 	run    func(*trial)
 }
 
+// twoGroupsCase alone gets a second group, which on RabbitMQ doubles the queues.
+const twoGroupsCase = "EachGroupStartsAtTheOldest"
+
 // casesFor lists the cases that run side by side.
 func casesFor(h Harness) []testCase {
 	cases := []testCase{
 		{"MessagesArriveAsSent", 2, messagesArriveAsSent},
-		{"EachGroupStartsAtTheOldest", 4, eachGroupStartsAtTheOldest},
+		{twoGroupsCase, 4, eachGroupStartsAtTheOldest},
 		{"KeysRunInParallel", 2, keysRunInParallel},
 		{"KeylessMessagesKeepOrder", 4, keylessMessagesKeepOrder},
 		{"OneQueueGivesOneOrder", 2, oneQueueGivesOneOrder},

@@ -32,8 +32,8 @@ type trial struct {
 	// inBatches has every member use ConsumeBatches. It is set before any joins.
 	inBatches bool
 
-	topic, group, otherGroup string
-	queues                   int
+	topic, group string
+	queues       int
 
 	// These belong to the case's own goroutine.
 	gates    []func()
@@ -47,14 +47,18 @@ type trial struct {
 
 func try(ctx context.Context, h Harness, c testCase) (log string, errs []error) {
 	name := "conformance-" + strings.ToLower(rand.Text()[:12])
-	t := &trial{Harness: h, ctx: ctx, topic: name, group: name + "-a", otherGroup: name + "-b", queues: c.queues}
+	t := &trial{Harness: h, ctx: ctx, topic: name, group: name + "-a", queues: c.queues}
 	t.check.OnFinding = func(f ordercheck.Finding) {
 		if f.Kind == ordercheck.Skipped && !t.merging.Load() {
 			t.errorf("%v: %v", f.Kind, f)
 		}
 	}
 	t.isolated(func() {
-		t.createTopic(t.topic, c.queues, t.group, t.otherGroup)
+		groups := []string{t.group}
+		if c.name == twoGroupsCase {
+			groups = append(groups, t.otherGroup())
+		}
+		t.createTopic(t.topic, c.queues, groups...)
 		// Goroutines inherit labels, which tells this case's from those of the cases beside it.
 		pprof.SetGoroutineLabels(pprof.WithLabels(ctx, pprof.Labels("trial", name)))
 		c.run(t)
@@ -70,6 +74,8 @@ func try(ctx context.Context, h Harness, c testCase) (log string, errs []error) 
 	}
 	return t.log.tail(), t.errors()
 }
+
+func (t *trial) otherGroup() string { return t.topic + "-b" }
 
 // isolated runs f so that fatalf ends only f.
 func (t *trial) isolated(f func()) {
@@ -191,7 +197,12 @@ func (t *trial) verifyCaughtUp(keys [][]byte) {
 	}
 }
 
+// creating keeps dozens of cases from asking a small broker for their topics all at once.
+var creating = make(chan struct{}, 4)
+
 func (t *trial) createTopic(topic string, queues int, groups ...string) {
+	creating <- struct{}{}
+	defer func() { <-creating }()
 	ctx, cancel := t.patient()
 	defer cancel()
 	var err error
