@@ -93,15 +93,21 @@ func TestUselessFirstBrokerDoesNotKeepAMemberOut(t *testing.T) {
 	must(t, r.producer(r.sink()).Send(r.ctx, toPartition(0)))
 	const useless = "127.0.0.1:1"
 	r.source.Brokers = append([]string{useless}, r.source.Brokers...)
+	var tried atomic.Bool
 	r.source.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		if address != useless {
 			return new(net.Dialer).DialContext(ctx, network, address)
 		}
+		tried.Store(true)
 		conn, far := net.Pipe() // it accepts, and then fails as a frozen one does in the end
 		return conn, far.Close()
 	}
-	r.consume()
-	r.awaitMessage()
+	// Clients try their seeds in a random order.
+	for n := 0; !tried.Load(); n++ {
+		r.source.Group = "g" + strconv.Itoa(n)
+		r.consume()
+		r.awaitMessage()
+	}
 }
 
 func TestAddedPartitionIsRead(t *testing.T) {
@@ -117,7 +123,8 @@ func TestAddedPartitionIsRead(t *testing.T) {
 }
 
 // cutOff has broker 0 answer metadata requests with topic from now on.
-func (r *rig) cutOff(topic kmsg.MetadataResponseTopic) {
+func (r *rig) cutOff(topic kmsg.MetadataResponseTopic) (answers *atomic.Int64) {
+	answers = new(atomic.Int64)
 	var brokers []kmsg.MetadataResponseBroker
 	for id, address := range r.ListenAddrs() {
 		tcp, err := net.ResolveTCPAddr("tcp", address)
@@ -125,9 +132,13 @@ func (r *rig) cutOff(topic kmsg.MetadataResponseTopic) {
 		brokers = append(brokers, kmsg.MetadataResponseBroker{NodeID: int32(id), Host: tcp.IP.String(), Port: int32(tcp.Port)})
 	}
 	r.ControlKey(int16(kmsg.Metadata), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		r.KeepControl()
-		return &kmsg.MetadataResponse{Version: req.GetVersion(), Brokers: brokers, Topics: []kmsg.MetadataResponseTopic{topic}}, nil, r.CurrentNode() == 0
+		if r.KeepControl(); r.CurrentNode() != 0 {
+			return nil, nil, false
+		}
+		answers.Add(1)
+		return &kmsg.MetadataResponse{Version: req.GetVersion(), Brokers: brokers, Topics: []kmsg.MetadataResponseTopic{topic}}, nil, true
 	})
+	return answers
 }
 
 func TestLeaderThatIsCutOffIsLeft(t *testing.T) {
@@ -160,9 +171,12 @@ func TestLeaderThatIsCutOffIsLeft(t *testing.T) {
 
 func TestOneBrokerCannotDeclareATopicMissing(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(1, "t"))
-	r.cutOff(kmsg.MetadataResponseTopic{Topic: new("t"), ErrorCode: 3})
+	denials := r.cutOff(kmsg.MetadataResponseTopic{Topic: new("t"), ErrorCode: 3})
 	r.source.Brokers = r.source.Brokers[:1]
 	must(t, r.producer(r.sink()).Send(r.ctx, toPartition(0)))
+	if denials.Load() == 0 {
+		t.Error("the broker that is cut off was never asked")
+	}
 }
 
 func TestClosingTheSourceReportsAnUncleanStop(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/core/allocate"
@@ -37,9 +38,11 @@ func ExampleNewBalancer() {
 	brokers, stop := startOrdersCluster()
 	defer stop()
 
+	balancer := kafka.NewBalancer(allocate.Sticky(), kafka.BalancerConfig{Brokers: brokers, Group: "billing"})
+	defer balancer.Close()
 	reader := kafkago.NewReader(kafkago.ReaderConfig{
 		Brokers: brokers, GroupID: "billing", Topic: "orders",
-		GroupBalancers: []kafkago.GroupBalancer{kafka.NewBalancer(allocate.Sticky(), kafka.BalancerConfig{}), kafkago.RangeGroupBalancer{}},
+		GroupBalancers: []kafkago.GroupBalancer{balancer, kafkago.RangeGroupBalancer{}},
 		MaxWait:        200 * time.Millisecond,
 	})
 	defer reader.Close()
@@ -49,22 +52,42 @@ func ExampleNewBalancer() {
 	// Output: 1007 3 <nil>
 }
 
-// With the brokers' addresses, a Reader's history outlives the group's leader.
-func ExampleNewBalancer_brokers() {
+func ExampleFranzBalancer() {
 	brokers, stop := startOrdersCluster()
 	defer stop()
 
-	balancer := kafka.NewBalancer(allocate.Sticky(), kafka.BalancerConfig{Brokers: brokers, Group: "billing", Zone: "eu-west-1a", Weight: 2})
-	defer balancer.Close()
-	reader := kafkago.NewReader(kafkago.ReaderConfig{
-		Brokers: brokers, GroupID: "billing", Topic: "orders", MaxWait: 200 * time.Millisecond,
-		GroupBalancers: []kafkago.GroupBalancer{balancer},
-	})
-	defer reader.Close()
+	client, err := kgo.NewClient(
+		kgo.SeedBrokers(brokers...), kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders"),
+		kgo.Balancers(kafka.FranzBalancer(allocate.Sticky(), kafka.BalancerConfig{Weight: 2}), kgo.CooperativeStickyBalancer()),
+	)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer client.Close()
 
-	msg, err := reader.ReadMessage(context.Background())
-	fmt.Println(string(msg.Key), err)
-	// Output: 1007 <nil>
+	client.PollFetches(context.Background()).EachRecord(func(r *kgo.Record) { fmt.Println(string(r.Key)) })
+	// Output: 1007
+}
+
+func ExampleFranzPartitioner() {
+	brokers, stop := startOrdersCluster()
+	defer stop()
+
+	client, err := kgo.NewClient(
+		kgo.SeedBrokers(brokers...), kgo.DefaultProduceTopic("orders"),
+		kgo.RecordPartitioner(kafka.FranzPartitioner(route.Modulo, kafka.SelectorConfig{})),
+	)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer client.Close()
+
+	results := client.ProduceSync(context.Background(), kgo.KeyStringRecord("1006", "paid"))
+	fmt.Println(results[0].Record.Partition, results[0].Err)
+	fmt.Println(client.ProduceSync(context.Background(), kgo.KeyStringRecord("no number", "paid")).FirstErr() != nil)
+	// Output:
+	// 2 <nil>
+	// true
 }
 
 func ExampleBalancer_Observe() {
@@ -94,9 +117,10 @@ func ExampleBalancer_Observe() {
 func ExampleNewSelector() {
 	writer := &kafkago.Writer{
 		Topic:    "orders",
-		Balancer: kafka.NewSelector(route.Modulo, kafka.SelectorConfig{}),
+		Balancer: kafka.NewSelector(route.KafkaGoFNV, kafka.SelectorConfig{}), // in place of &kafkago.Hash{}
 	}
 
-	fmt.Println(writer.Balancer.Balance(kafkago.Message{Key: []byte("1007")}, 0, 1, 2, 3))
-	// Output: 3
+	msg := kafkago.Message{Key: []byte("1007")}
+	fmt.Println(writer.Balancer.Balance(msg, 0, 1, 2, 3) == new(kafkago.Hash).Balance(msg, 0, 1, 2, 3))
+	// Output: true
 }

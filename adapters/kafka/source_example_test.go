@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"crypto/tls"
+	"fmt"
 	"log"
 	"os"
 
@@ -21,5 +22,6 @@ func ExampleNewSource() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer source.Close()
+	fmt.Println(source.Close()) // nothing has connected yet
+	// Output: <nil>
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,6 +24,7 @@ func TestBadConfigNamesTheField(t *testing.T) {
 		"Brokers":           func(c *kafka.SourceConfig) { c.Brokers = []string{" "} },
 		"Group":             func(c *kafka.SourceConfig) { c.Group = " " },
 		"Topics":            func(c *kafka.SourceConfig) { c.Topics = []string{"a,b"} },
+		"InstanceID":        func(c *kafka.SourceConfig) { c.InstanceID = "pod 0" },
 		"Weight":            func(c *kafka.SourceConfig) { c.Weight = -1 },
 		"SessionTimeout":    func(c *kafka.SourceConfig) { c.SessionTimeout = 30 },
 		"HeartbeatInterval": func(c *kafka.SourceConfig) { c.HeartbeatInterval = time.Minute },
@@ -96,8 +98,12 @@ func must(t *testing.T, err error) {
 
 func TestLeadersAndCoordinatorsMove(t *testing.T) {
 	roundTrips(t, 8, func(c *kfake.Cluster, _ int) {
-		c.ShufflePartitionLeaders()
-		c.RehashCoordinators()
+		for partition := range int32(6) {
+			must(t, c.MoveTopicPartition("t", partition, (c.LeaderFor("t", partition)+1)%3))
+		}
+		for before := c.CoordinatorFor("g"); c.CoordinatorFor("g") == before; {
+			c.RehashCoordinators()
+		}
 	})
 }
 
@@ -106,8 +112,10 @@ func TestSinkRidesOutRefusals(t *testing.T) {
 		kafkago.NotEnoughReplicas, kafkago.RequestTimedOut, kafkago.UnknownProducerId, kafkago.OutOfOrderSequenceNumber,
 		kafkago.NotLeaderForPartition, kafkago.KafkaStorageError,
 	}
+	var refusals atomic.Int64
 	roundTrips(t, len(codes), func(c *kfake.Cluster, round int) {
 		c.ControlKey(int16(kmsg.Produce), func(r kmsg.Request) (kmsg.Response, error, bool) {
+			refusals.Add(1)
 			req, _ := r.(*kmsg.ProduceRequest)
 			refusal := kmsg.ProduceResponseTopic{Topic: "t", TopicID: req.Topics[0].TopicID}
 			for _, p := range req.Topics[0].Partitions {
@@ -116,4 +124,7 @@ func TestSinkRidesOutRefusals(t *testing.T) {
 			return &kmsg.ProduceResponse{Version: req.Version, Topics: []kmsg.ProduceResponseTopic{refusal}}, nil, true
 		})
 	})
+	if int(refusals.Load()) != len(codes) {
+		t.Errorf("%d refusals", refusals.Load())
+	}
 }

@@ -21,8 +21,10 @@ type Commit struct {
 	Done     []Span     // in rising order
 	SetAside []SetAside // in rising order of From
 
-	// Extra holds the fields that this package does not interpret, in rising order of tag.
-	Extra []Field
+	// Routing keeps order while the topic grows. It is opaque here.
+	Routing []byte
+	// Load lets the group's leader read the partition's load without a rebalance. It is opaque here.
+	Load []byte
 }
 
 // FirstRun is what existed when the group first ran.
@@ -50,12 +52,6 @@ type SetAside struct {
 	Count int64
 }
 
-// Field is a tagged field. Its Tag is at least [FirstExtraTag].
-type Field struct {
-	Tag  uint64
-	Data []byte
-}
-
 // The tags of version 2. A reader skips those that it does not know, so a new field must be safe to ignore.
 const (
 	tagTopicID = iota + 1
@@ -63,8 +59,8 @@ const (
 	tagEpochs
 	tagSetAside
 	tagDone
-	// FirstExtraTag is the least tag of a [Field].
-	FirstExtraTag
+	tagRouting
+	tagLoad
 )
 
 const (

@@ -1,6 +1,7 @@
 package commitmeta
 
 import (
+	"encoding/base64"
 	"reflect"
 	"slices"
 	"testing"
@@ -8,13 +9,13 @@ import (
 
 const (
 	golden1 = "evenkeel1:6AcBAgXgBQ"
-	golden2 = "evenkeel2:kAMBEAEAAAAAAAAAAAAAAAAAAAICBQzvm68FAwjQDwPsDgWgBmoFbGF0ZXIEF9gE_ty6mHZUMhAABwAAAAAAAAABzAgABQUBAgXgBQ"
+	golden2 = "evenkeel2:kAMBEAEAAAAAAAAAAAAAAAAAAAICBQzvm68FAwjQDwPsDgWgBgYFcm91dGUHAj-ABBfYBP7cuph2VDIQAAcAAAAAAAAAAcwIAAUFAQIF4AU"
 )
 
 var sample = Commit{
 	Version: 2, TopicID: [16]byte{1, 15: 2}, FirstRun: FirstRun{12, 0xabcdef}, Epochs: []Epoch{{3, 100}, {5, 1200}}, ReadTo: 2000,
 	Next: 1000, Done: []Span{{1001, 1003}, {1008, 1744}}, SetAside: []SetAside{{0xfedcba9876543210, 400, 7}, {1, 1500, 0}},
-	Extra: []Field{{FirstExtraTag + 100, []byte("later")}},
+	Routing: []byte("route"), Load: []byte{0x3f, 0x80},
 }
 
 func TestCommitMetadataGolden(t *testing.T) {
@@ -29,6 +30,14 @@ func TestCommitMetadataGolden(t *testing.T) {
 	}
 	if got := sample.Unfinished(2000); got != 1000-2-736+7 {
 		t.Errorf("%d unfinished", got)
+	}
+}
+
+func TestUnknownFieldIsSkipped(t *testing.T) {
+	data := appendField(appendField(appendNumbers(nil, 7), 100, []byte("later")), tagDone, []byte{1, 2})
+	got := Decode(7, prefix2+base64.RawURLEncoding.EncodeToString(data))
+	if !reflect.DeepEqual(got, Commit{Version: 2, Next: 7, Done: []Span{{8, 10}}}) {
+		t.Errorf("decoded %+v", got)
 	}
 }
 

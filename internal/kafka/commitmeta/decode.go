@@ -52,9 +52,10 @@ func (c *Commit) readFields(r *reader) {
 		case tagDone:
 			field.require(c.Done == nil)
 			c.readDone(&field)
-		default:
-			field.require(tag >= FirstExtraTag)
-			c.Extra = append(c.Extra, Field{tag, field.data})
+		case tagLoad:
+			c.Load = append([]byte(nil), field.data...)
+		case tagRouting:
+			c.Routing = append([]byte(nil), field.data...)
 		}
 		r.require(!field.failed)
 	}

@@ -31,8 +31,11 @@ func (c Commit) appendIdentity(data []byte) []byte {
 		}
 		data = appendField(data, tagEpochs, field)
 	}
-	for _, field := range c.Extra {
-		data = appendField(data, field.Tag, field.Data)
+	if len(c.Routing) > 0 {
+		data = appendField(data, tagRouting, c.Routing)
+	}
+	if len(c.Load) > 0 {
+		data = appendField(data, tagLoad, c.Load)
 	}
 	return data
 }

@@ -181,6 +181,21 @@ func TestOrdersExample(t *testing.T) {
 	}
 }
 
+func TestProducerGoesOnWhenItsTopicComesBackSmaller(tt *testing.T) {
+	t := newTrial(tt, itest.KafkaTopic{Partitions: 6})
+	producer := t.producer(kafka.SinkConfig{})
+	t.must(producer.Send(t.ctx, t.numbered(new(ordercheck.Checker), 60, 60, 8)...))
+	t.recreateTopic(2)
+	var checker ordercheck.Checker
+	t.must(producer.Send(t.ctx, t.numbered(&checker, 180, 60, 8)...))
+	if !strings.Contains(t.logged(), "level=ERROR") && !strings.Contains(t.logged(), "now has 2 partitions") {
+		t.Errorf("the change is not logged:\n%s", t.logged())
+	}
+	t.start(t.sourceConfig(), checking(&checker, 0))
+	t.must(checker.Wait(t.ctx))
+	t.must(checker.Report().Err())
+}
+
 func TestSecureSchemeNeverConnectsInClearText(tt *testing.T) {
 	t := newTrial(tt, itest.KafkaTopic{})
 	sink, source := t.secureConfigs(nil, mechanisms(tt, credentials.Password)[0])

@@ -54,8 +54,7 @@ type cursor struct {
 	lastRead, lastData, lastAnswer time.Time
 	checkingEnd                    bool
 	recovering                     bool // from an answer that put its position in doubt; it is not fetched for meanwhile
-	failure                        error
-	failingSince                   time.Time
+	outage                         outage
 }
 
 // chunk is one partition's part of one answer.
@@ -260,11 +259,9 @@ func (c *cursor) wakePoller() {
 }
 
 // fail leaves the cursor without a broker until the next look at the topics, which also spaces out the attempts.
-func (c *cursor) fail(err error, now time.Time) {
-	if c.failure == nil {
-		c.failingSince = now
-	}
-	c.failure, c.broker = err, nil
+func (c *cursor) fail(err error) {
+	c.outage.note(err)
+	c.broker = nil
 	c.f.topics.lookSoon()
 }
 
@@ -286,10 +283,9 @@ func (c *cursor) checkEnd() {
 	end, err := c.f.logs.offset(c.f.alive, c.queue, newest)
 	c.f.mu.Lock()
 	defer c.f.mu.Unlock()
+	c.outage.note(err)
 	if c.checkingEnd = false; err == nil {
-		c.end, c.failure = end, nil
-	} else if c.failure == nil {
-		c.failure, c.failingSince = err, time.Now()
+		c.end = end
 	}
 }
 
@@ -307,7 +303,7 @@ func (c *cursor) recover(from int64) {
 	switch {
 	case c.closed || c.next != from:
 	case err != nil || first <= from && from <= end:
-		c.fail(fmt.Errorf("partition %v: offset %d is out of range: %w", c.queue, from, cmp.Or(err, client.ErrNoAnswer)), time.Now())
+		c.fail(fmt.Errorf("partition %v: offset %d is out of range: %w", c.queue, from, cmp.Or(err, client.ErrNoAnswer)))
 	case from < first:
 		f.log.Error("kafka: messages were deleted before the group read them; resuming at the oldest message",
 			"partition", c.queue.String(), "offset", from, "oldest", first, "gap", first-from)

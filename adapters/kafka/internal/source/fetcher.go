@@ -33,8 +33,6 @@ const (
 	stalledAfter = 250 * time.Millisecond
 	// endCheckEvery is how stale the lag of a partition that is not being fetched can be.
 	endCheckEvery = 2 * time.Second
-	// unreachableAfter is how long a partition's fetches fail before the member counts as unhealthy.
-	unreachableAfter = 5 * time.Second
 )
 
 // fetcher reads ahead for all of a member's cursors. Whatever their number, it holds about budget bytes of packed
@@ -115,7 +113,7 @@ func (f *fetcher) placeCursor(c *cursor, now time.Time) {
 	}
 	leader, err := f.topics.leader(c.queue)
 	if err != nil {
-		c.fail(err, now)
+		c.fail(err)
 		f.report("fetch", err)
 	} else if c.broker == nil || c.leader != leader || !c.followUntil.IsZero() && now.After(c.followUntil) {
 		c.leader, c.followUntil = leader, time.Time{}
@@ -181,8 +179,8 @@ func (f *fetcher) fault() (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, c := range f.cursors {
-		if c.failure != nil && c.lane != rereadLane && time.Since(c.failingSince) > unreachableAfter {
-			err = cmp.Or(err, c.failure)
+		if c.lane != rereadLane {
+			err = cmp.Or(err, c.outage.lasting())
 		}
 	}
 	return err

@@ -44,10 +44,15 @@ type ownership struct {
 	wanted, held context.Context
 	revoke, lose context.CancelFunc
 	done         chan struct{}
+	outage       outage // of finding its position; the group's lock guards it
 }
 
 func newGroup(m *member) *group {
-	return &group{member: m, ready: make(chan struct{}), owned: map[driver.Queue]*ownership{}}
+	g := &group{member: m, ready: make(chan struct{}), owned: map[driver.Queue]*ownership{}}
+	if len(m.cfg.Topics) > 0 { // a member whose pattern matches nothing does not join, and is a spare
+		g.session.fault = errNotJoined
+	}
+	return g
 }
 
 func (g *group) join() (err error) {
@@ -60,7 +65,7 @@ func (g *group) join() (err error) {
 		// The member rides out a cut connection or a coordinator's restart for as long as the group would wait for it.
 		kgo.AlwaysRetryEOF(), kgo.RequestRetries(math.MaxInt32), kgo.RetryTimeout(g.cfg.SessionTimeout),
 		kgo.RequestTimeoutOverhead(min(max(g.cfg.SessionTimeout/2, time.Second), client.Timeout)),
-		kgo.OnPartitionsAssigned(g.assigned), kgo.OnPartitionsRevoked(g.revoked), kgo.OnPartitionsLost(g.lost),
+		kgo.OnPartitionsAssigned(g.assigned), kgo.OnPartitionsRevoked(g.revoked),
 		// With no offsets, franz-go fetches nothing.
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			return nil, nil
@@ -89,7 +94,9 @@ func (g *group) Joining(topics []string, holding bool) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.holding = holding
+	if g.holding = holding; g.session == (session{}) {
+		g.session.fault = errNotJoined
+	}
 }
 
 // Leading implements assign.Hooks.
@@ -168,10 +175,7 @@ func (g *group) revoked(_ context.Context, _ *kgo.Client, partitions map[string]
 	}
 }
 
-// lost is followed by OnGroupManageError, which has the cause.
-func (g *group) lost(context.Context, *kgo.Client, map[string][]int32) {}
-
-// OnGroupManageError implements kgo.HookGroupManageError.
+// OnGroupManageError implements kgo.HookGroupManageError. It stands in for OnPartitionsLost, which lacks the cause.
 func (g *group) OnGroupManageError(err error) {
 	<-g.ready
 	err = g.client.Translate(err)

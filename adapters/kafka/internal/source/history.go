@@ -49,17 +49,18 @@ func (h *history) observe(epoch int32, from, end int64) bool {
 	return true
 }
 
-// agreesUpTo takes the log's answer about the history's last epoch, and returns the offset below which the log still
-// holds what was read. It is negative if the two parted before the history begins.
-func (h history) agreesUpTo(log epochEnd) int64 {
-	switch later := slices.IndexFunc(h.epochs, func(e commitmeta.Epoch) bool { return e.Number > log.epoch }); later {
-	case -1:
-		return min(log.offset, h.end)
-	case 0:
-		return -1
-	default:
-		return min(log.offset, h.epochs[later].From)
+// agreesUpTo returns the offset below which the log still holds what was read: the end of the last epoch that both
+// have. It is negative if the two parted before the history begins.
+func (h history) agreesUpTo(endInLog func(epoch int32) (epochEnd, error)) (int64, error) {
+	end := h.end
+	for _, epoch := range slices.Backward(h.epochs) {
+		answer, err := endInLog(epoch.Number)
+		if err != nil || answer.epoch == epoch.Number || answer.offset < 0 {
+			return min(answer.offset, end), err
+		}
+		end = epoch.From
 	}
+	return -1, nil
 }
 
 // truncate takes back what the commit says of the offsets from end on.

@@ -22,6 +22,7 @@ type lease struct {
 	end          context.CancelCauseFunc
 	main, second *cursor
 	meter        *meter // nil unless the strategy reads loads
+	retention    retentionWatch
 }
 
 func (doubt) Error() string { return "the position is in doubt" }
@@ -33,6 +34,7 @@ func (m *member) serve(o *ownership) {
 		var begin commitmeta.Commit
 		m.persist(o.wanted, "finding where to resume", func() (err error) {
 			begin, err = m.position(o.wanted, o, doubt)
+			m.group.noteStart(o, err)
 			return err
 		})
 		if o.wanted.Err() != nil || m.running.Err() != nil {
@@ -46,6 +48,8 @@ func (m *member) serveLease(o *ownership, begin commitmeta.Commit) doubt {
 	ctx, end := context.WithCancelCause(o.wanted)
 	defer end(nil)
 	l := &lease{member: m, owner: o, begin: begin, end: end}
+	l.retention = retentionWatch{member: m, ctx: ctx, queue: o.queue}
+	l.retention.note(progressOf(begin))
 	l.main = m.fetcher.open(l, busyLane, begin.Next, historyOf(begin))
 	defer func() { m.fetcher.close(l.main, l.second) }()
 	var observe func(int, time.Duration)
@@ -63,6 +67,7 @@ func (m *member) serveLease(o *ownership, begin commitmeta.Commit) doubt {
 }
 
 func (l *lease) save(ctx context.Context, p driver.Progress) error {
+	l.retention.note(p)
 	if l.meter != nil {
 		return l.meter.save(ctx, l.commitOf(p))
 	}
@@ -82,6 +87,7 @@ func (l *lease) reread(ctx context.Context, from, _ int64, spare []driver.Messag
 func (l *lease) commitOf(p driver.Progress) commitmeta.Commit {
 	read := l.main.readHistory()
 	c := commitmeta.Commit{TopicID: l.begin.TopicID, FirstRun: l.begin.FirstRun, Epochs: read.epochs, ReadTo: read.end, Next: p.Next}
+	c.Routing = p.Routing
 	c.Done = convert(p.Done, func(span driver.Span) commitmeta.Span { return commitmeta.Span(span) })
 	c.SetAside = convert(p.SetAside, func(key driver.SetAside) commitmeta.SetAside { return commitmeta.SetAside(key) })
 	return c
@@ -90,6 +96,7 @@ func (l *lease) commitOf(p driver.Progress) commitmeta.Commit {
 func progressOf(c commitmeta.Commit) driver.Progress {
 	return driver.Progress{
 		Next:     c.Next,
+		Routing:  c.Routing,
 		Done:     convert(c.Done, func(span commitmeta.Span) driver.Span { return driver.Span(span) }),
 		SetAside: convert(c.SetAside, func(key commitmeta.SetAside) driver.SetAside { return driver.SetAside(key) }),
 	}

@@ -114,7 +114,7 @@ func (m *member) run(die context.CancelFunc) (err error) {
 
 	m.persist(m.running, "looking up the topics", func() error {
 		err := m.topics.Require(m.running, m.cfg.Topics...)
-		if m.running.Err() == nil {
+		if err != nil && m.running.Err() == nil {
 			m.host.Health(err)
 		}
 		return err

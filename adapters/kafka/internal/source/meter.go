@@ -3,7 +3,6 @@ package source
 import (
 	"context"
 	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,20 +14,10 @@ import (
 	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
-// loadTag marks the load in a commit, where the group's leader can read it without a rebalance.
-const loadTag = commitmeta.FirstExtraTag + 1
-
-func loadIn(c commitmeta.Commit) float64 {
-	if i := slices.IndexFunc(c.Extra, isLoad); i >= 0 {
-		return load.Decode(c.Extra[i].Data)
-	}
-	return 0
-}
-
-func isLoad(f commitmeta.Field) bool { return f.Tag == loadTag }
+func loadIn(c commitmeta.Commit) float64 { return load.Decode(c.Load) }
 
 func withLoad(c commitmeta.Commit, value float64) commitmeta.Commit {
-	c.Extra = append(slices.DeleteFunc(slices.Clone(c.Extra), isLoad), commitmeta.Field{Tag: loadTag, Data: load.Append(nil, value)})
+	c.Load = load.Append(nil, value)
 	return c
 }
 

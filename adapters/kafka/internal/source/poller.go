@@ -219,6 +219,13 @@ func (p *poller) send(poll *poll) (progress bool) {
 			}
 		}
 	}
+	if !progress { // they have had their turn, and must not crowd out those that were left out
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		for _, a := range poll.asks {
+			a.round = p.round
+		}
+	}
 	return progress
 }
 
@@ -232,7 +239,7 @@ func (p *poller) fail(a ask, err error, now time.Time) {
 	if !a.followUntil.IsZero() {
 		p.f.shunFollowers = now.Add(followFor)
 	}
-	a.cursor.fail(err, now)
+	a.cursor.fail(err)
 	p.f.report("fetch", err)
 }
 
@@ -261,7 +268,8 @@ func (p *poller) accept(a ask, answer *kmsg.FetchResponseTopicPartition, now tim
 		}
 		f.move(a.cursor, answer.PreferredReadReplica)
 	default:
-		a.failure, a.lastAnswer, a.end = nil, now, answer.LastStableOffset
+		a.outage.note(nil)
+		a.lastAnswer, a.end = now, answer.LastStableOffset
 		return p.keep(a, answer, now)
 	}
 	return false

@@ -84,21 +84,19 @@ func (m *member) atStart(ctx context.Context, queue driver.Queue, existed bool) 
 func (m *member) check(ctx context.Context, queue driver.Queue, saved stored, doubt doubt) (commitmeta.Commit, error) {
 	commit, read := saved.Commit, historyOf(saved.Commit)
 	reached, valid := commit.Next, commit.Next
-	if epoch := read.at(read.end - 1); epoch >= 0 {
-		answer, err := m.logs.epochEnd(ctx, queue, epoch)
-		if err != nil {
-			return commit, err
-		}
-		reached, valid = read.end, read.agreesUpTo(answer)
+	var err error
+	if len(read.epochs) > 0 {
+		reached = read.end
+		valid, err = read.agreesUpTo(func(epoch int32) (epochEnd, error) { return m.logs.epochEnd(ctx, queue, epoch) })
 	} else if saved.Version == 0 && saved.epoch >= 0 {
 		// Some clients commit the current leader's epoch and not the message's, so only the offset is compared.
-		answer, err := m.logs.epochEnd(ctx, queue, saved.epoch)
-		if err != nil {
-			return commit, err
-		}
-		if answer.offset >= 0 {
+		var answer epochEnd
+		if answer, err = m.logs.epochEnd(ctx, queue, saved.epoch); answer.offset >= 0 {
 			valid = answer.offset
 		}
+	}
+	if err != nil {
+		return commit, err
 	}
 	what := "kafka: the partition's log was cut short; resuming where it parts from what was read"
 	if valid >= reached && doubt == pastEnd {
@@ -110,7 +108,6 @@ func (m *member) check(ctx context.Context, queue driver.Queue, saved stored, do
 		}
 		return commit, nil
 	}
-	var err error
 	if commit = truncate(commit, valid); valid < 0 {
 		commit, err = m.atOldest(ctx, queue)
 	}

@@ -23,6 +23,7 @@ type session struct {
 
 var (
 	errSessionOver = errors.New("no heartbeat was answered for a whole session timeout")
+	errNotJoined   = errors.New("the member has not joined its group yet")
 	errNewMemberID = errors.New("the group had forgotten this member")
 )
 
@@ -78,6 +79,9 @@ func (g *group) watchSession() {
 		g.client.PollFetches(nil) //nolint:staticcheck // franz-go's way to not wait
 		fault := cmp.Or(g.fetcher.fault(), g.topics.fault())
 		g.mu.Lock()
+		for _, o := range g.owned {
+			fault = cmp.Or(fault, o.outage.lasting())
+		}
 		g.host.Health(cmp.Or(g.session.fault, fault))
 		g.mu.Unlock()
 	}
@@ -86,6 +90,36 @@ func (g *group) watchSession() {
 	if g.session.expiry != nil {
 		g.session.expiry.Stop()
 	}
+}
+
+func (g *group) noteStart(o *ownership, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	o.outage.note(err)
+}
+
+// unreachableAfter is how long a partition must be out of reach for the member to count as unhealthy.
+const unreachableAfter = 5 * time.Second
+
+// outage is a run of failures.
+type outage struct {
+	last  error
+	since time.Time
+}
+
+// note takes the result of an attempt.
+func (o *outage) note(err error) {
+	if err != nil && o.last == nil {
+		o.since = time.Now()
+	}
+	o.last = err
+}
+
+func (o *outage) lasting() error {
+	if o.last != nil && time.Since(o.since) > unreachableAfter {
+		return o.last
+	}
+	return nil
 }
 
 func (g *group) probe(memberID string) {
