@@ -114,7 +114,10 @@ func (s *Scheduler) crowds(q *Queue, k *key, waiting amount) bool {
 			return true
 		}
 	}
-	if !s.review.sawIdle || k.count < 4 || float64(elapsed)*float64(k.count) < float64(slowBacklog)*float64(served+1) {
+	// A short time with no call finished may be a mere hiccup of the process.
+	measured := served > 0 || elapsed >= slowBacklog
+	slow := float64(elapsed)*float64(k.count) >= float64(slowBacklog)*float64(served+1)
+	if !s.review.sawIdle || k.count < 4 || !measured || !slow {
 		return false
 	}
 	// Where every key has a backlog, reading on would only find more of the same. But one long run of a single key says
