@@ -1,6 +1,7 @@
 package itest
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -23,7 +24,7 @@ type RocketMQTopic struct {
 }
 
 // CreateTopic creates a topic, or changes its number of queues, and waits until
-// the name server's route shows that.
+// the name server's route shows that, and the running replicas have the topic.
 func (r *RocketMQ) CreateTopic(ctx context.Context, topic RocketMQTopic) error {
 	action := fmt.Sprintf("create RocketMQ topic %q", topic.Name)
 	topic.Queues = cmp.Or(topic.Queues, 1)
@@ -40,7 +41,11 @@ func (r *RocketMQ) CreateTopic(ctx context.Context, topic RocketMQTopic) error {
 	}
 	for _, name := range topic.Brokers {
 		err := poll(ctx, func(ctx context.Context) error {
-			err := r.askBroker(ctx, slices.Index(r.names, name), func(conn *remoting.Conn) error {
+			master, err := r.master(ctx, name)
+			if err != nil {
+				return err
+			}
+			err = r.askBroker(ctx, master, func(conn *remoting.Conn) error {
 				return conn.CreateTopic(ctx, topic.Name, topic.Queues)
 			})
 			if _, refused := errors.AsType[*remoting.RefusalError](err); refused {
@@ -59,19 +64,44 @@ func (r *RocketMQ) CreateTopic(ctx context.Context, topic RocketMQTopic) error {
 }
 
 func (r *RocketMQ) routes(ctx context.Context, topic RocketMQTopic, broker string) error {
-	servers := r.openNameServer()
-	defer servers.Pool.Close()
-	route, err := servers.Route(ctx, topic.Name)
-	if err == nil && route[broker].WriteQueues != topic.Queues {
-		return fmt.Errorf("the route is still %v", route)
+	placement, err := r.placement(ctx, topic.Name, broker)
+	if err != nil || placement.WriteQueues != topic.Queues {
+		return errors.Join(fmt.Errorf("the route is still %v", placement), err)
+	}
+	for _, addr := range placement.Replicas {
+		err = errors.Join(err, r.askBroker(ctx, slices.Index(r.BrokerAddrs(), addr), func(conn *remoting.Conn) error {
+			const codeAllTopics = 21
+			reply, err := conn.Do(ctx, remoting.Command{Code: codeAllTopics})
+			if err == nil && !bytes.Contains(reply.Body, []byte(`"`+topic.Name+`"`)) {
+				return fmt.Errorf("the replica at %s lacks the topic", addr)
+			}
+			return err
+		}))
 	}
 	return err
+}
+
+func (r *RocketMQ) placement(ctx context.Context, topic, broker string) (remoting.Placement, error) {
+	servers := r.openNameServer()
+	defer servers.Pool.Close()
+	route, err := servers.Route(ctx, topic)
+	return route[broker], err
 }
 
 func (r *RocketMQ) masters(ctx context.Context) (map[string]string, error) {
 	servers := r.openNameServer()
 	defer servers.Pool.Close()
 	return servers.Masters(ctx)
+}
+
+// master returns the index of the node that the name server has as the broker's master.
+func (r *RocketMQ) master(ctx context.Context, broker string) (int, error) {
+	masters, err := r.masters(ctx)
+	i := slices.Index(r.BrokerAddrs(), masters[broker])
+	if err == nil && i < 0 {
+		err = fmt.Errorf("the name server lists no master of %s", broker)
+	}
+	return i, err
 }
 
 func (r *RocketMQ) nameServerReady(ctx context.Context) error {
@@ -87,8 +117,13 @@ func (r *RocketMQ) brokerReady(ctx context.Context, i int) error {
 	}); err != nil {
 		return err
 	}
-	masters, err := r.masters(ctx)
-	if err == nil && masters[r.names[i]] != r.advertised[i].addr() {
+	master, err := r.master(ctx, r.nameOf(i))
+	if err != nil || master == i {
+		return err
+	}
+	// Every broker has a topic of its own name.
+	placement, err := r.placement(ctx, r.nameOf(i), r.nameOf(i))
+	if err == nil && !slices.Contains(placement.Replicas, r.advertised[i].addr()) {
 		return errors.New("the name server does not list the broker")
 	}
 	return err
@@ -110,7 +145,7 @@ func (r *RocketMQ) openNameServer() *remoting.NameServers {
 
 func (r *RocketMQ) dialer() *remoting.Dialer {
 	return &remoting.Dialer{
-		TLS: r.TLS(), Credentials: remoting.Credentials{AccessKey: r.account.User, SecretKey: r.account.Password},
+		TLS: r.TLS(), Credentials: remoting.Credentials{AccessKey: r.cfg.Credentials.User, SecretKey: r.cfg.Credentials.Password},
 		Timeout: attemptLimit, Connect: new(net.Dialer).DialContext,
 	}
 }

@@ -83,8 +83,11 @@ exec java -cp "$classes" "$@"`
 
 func (r *RocketMQ) javaFlags(fullSpeed bool) []string {
 	flags := append(javaFlags(fullSpeed), "-Duser.home="+dataDir, "-Drmq.logback.configurationFile="+configDir+"/logback.xml")
-	for _, name := range []string{"java.nio", "sun.nio.ch", "jdk.internal.ref"} {
+	for _, name := range []string{"java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc"} {
 		flags = append(flags, "--add-opens=java.base/"+name+"=ALL-UNNAMED")
+	}
+	if r.cfg.isVersion4() {
+		flags = append(flags, "-Drocketmq.home.dir="+configDir)
 	}
 	if r.TLS() != nil {
 		flags = append(flags, "-Dtls.enable=true")

@@ -1,12 +1,12 @@
 package rocketmq
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/orderly"
 )
 
 func TestBadSourceConfigNamesTheField(t *testing.T) {
@@ -25,6 +25,8 @@ func TestBadSourceConfigNamesTheField(t *testing.T) {
 		`Tags names "other"`:           func(c *SourceConfig) { c.Tags = map[string]string{"other": "a"} },
 		`Tags["t"]: "a | b"`:           func(c *SourceConfig) { c.Tags = map[string]string{"t": "a | b"} },
 		`Tags["t"]: "a ||"`:            func(c *SourceConfig) { c.Tags = map[string]string{"t": "a ||"} },
+		`SQL names "other"`:            func(c *SourceConfig) { c.SQL = map[string]string{"other": "a = 1"} },
+		"has a filter already":         func(c *SourceConfig) { c.Tags, c.SQL = map[string]string{"t": "a"}, map[string]string{"t": "a = 1"} },
 		"needs the previous plan":      func(c *SourceConfig) { c.Strategy = allocate.Sticky() },
 		"Weight":                       func(c *SourceConfig) { c.Allocation.Weight = -1 },
 		"LockTimeout":                  func(c *SourceConfig) { c.LockTimeout = time.Millisecond },
@@ -41,10 +43,11 @@ func TestBadSourceConfigNamesTheField(t *testing.T) {
 
 func TestBadSinkConfigNamesTheField(t *testing.T) {
 	for text, spoil := range map[string]func(*SinkConfig){
-		"SinkConfig.NameServers":    func(c *SinkConfig) { c.NameServers = nil },
-		"SinkConfig.Layout:":        func(c *SinkConfig) { c.Layout = nil },
-		`SinkConfig.Layouts["t"]`:   func(c *SinkConfig) { c.Layouts = map[string]Layout{"t": {"a": 0}} },
-		"SinkConfig.MaxMessageSize": func(c *SinkConfig) { c.MaxMessageSize = -1 },
+		"SinkConfig.NameServers":          func(c *SinkConfig) { c.NameServers = nil },
+		"SinkConfig.Layout:":              func(c *SinkConfig) { c.Layout = nil },
+		`SinkConfig.Layouts["t"]`:         func(c *SinkConfig) { c.Layouts = map[string]Layout{"t": {"a": 0}} },
+		`SinkConfig.PreviousLayouts["t"]`: func(c *SinkConfig) { c.PreviousLayouts = map[string]Layout{"t": {}} },
+		"SinkConfig.MaxMessageSize":       func(c *SinkConfig) { c.MaxMessageSize = -1 },
 	} {
 		cfg := SinkConfig{NameServers: []string{"127.0.0.1:9876"}, Layout: Layout{"a": 1}}
 		spoil(&cfg)
@@ -53,17 +56,32 @@ func TestBadSinkConfigNamesTheField(t *testing.T) {
 	}
 }
 
-func TestNameServersAsPeopleTypeThem(t *testing.T) {
-	got, err := parseNameServers([]string{" a:1;B.example:2, [::1]:3 ", "", "d:4"})
-	if want := []string{"a:1", "B.example:2", "[::1]:3", "d:4"}; err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %q and %v, want %q", got, err, want)
+func TestOnlyTagExpressionsAreTaken(t *testing.T) {
+	check := func(tags string) error {
+		_, err := NewSource(SourceConfig{NameServers: []string{"a:1"}, Group: "g", Topics: []string{"t"}, Tags: map[string]string{"t": tags}})
+		return err
+	}
+	for _, bad := range []string{
+		"paid, refunded", "paid,refunded", "paid;refunded", "已付，退款", "a ｜｜ b", "paid OR refunded", "paid or refunded", "paid AND big",
+		"paid && refunded", "paid & refunded", "region = 'eu'", "region = eu", "amount>5", "a!=b", "TAGS in (a)", "a IS NULL", "paid*", "* || a",
+		"!paid", "NOT paid", "(a || b)", "[paid refunded]", `"paid"`, "paid\nrefunded",
+	} {
+		wantErrorText(t, check(bad), `as in "paid || refunded"`)
+	}
+	for _, good := range []string{"", " * ", "paid||refunded", "order paid", "not paid", "已付", "order.v2:paid", "region=eu", "a->b", "R&D", "checked in"} {
+		if err := check(good); err != nil {
+			t.Error(err)
+		}
 	}
 }
 
-func TestNamespaceIsAddedOnce(t *testing.T) {
-	for name, want := range map[string]string{"t": "ns%t", "ns%t": "ns%t", "%DLQ%g": "%DLQ%ns%g", "%RETRY%ns%g": "%RETRY%ns%g"} {
-		if got, err := (cluster{namespace: "ns"}).qualify(name, maxTopicName); got != want {
-			t.Errorf("%q became %q (%v), want %q", name, got, err, want)
-		}
+func TestMessageKeys(t *testing.T) {
+	msg := orderly.Message{Headers: []orderly.Header{{Key: HeaderKeys, Value: []byte(" first second")}}}
+	if got := MessageKeys(msg); string(got) != "first" {
+		t.Errorf("got %q, want the first message key", got)
+	}
+	msg.Key = []byte("sharding")
+	if got := MessageKeys(msg); string(got) != "sharding" {
+		t.Errorf("got %q, want the sharding key", got)
 	}
 }

@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/evenkeel/evenkeel/internal/remoting"
 )
@@ -21,10 +24,16 @@ const (
 	fakePull, fakeOffset, fakeSave        = 11, 14, 15
 	fakeHeartbeat, fakeLeave, fakeMembers = 34, 35, 38
 	fakeLock, fakeUnlock                  = 41, 42
+	fakeSearch, fakeSync                  = 29, 310
 	fakeRoute, fakeCluster, fakeSendBatch = 105, 106, 320
 	fakeNameServer, fakeBroker, fakeTopic = "names:9876", "broker:10911", "orders"
 	fakeBrokerData                        = `{"brokerName":"a","brokerAddrs":{0:"` + fakeBroker + `"}}`
 )
+
+// The member's timing.
+const refreshEvery, leaveWithin, lockRetryMax = 5 * time.Second, time.Second, time.Second
+
+var separators = strings.NewReplacer("=", "\x01", ";", "\x02")
 
 // fakeServer is a name server and a broker with one queue, in memory, for timing and faults that a real one cannot be
 // made to show on cue. It works in virtual time.
@@ -38,15 +47,21 @@ type fakeServer struct {
 	member     string
 	bodies     []string // the queue's messages, by offset
 	properties map[int]string
+	flags      map[int]uint32
 	oldest     int
-	perPull    func(offset int) int
-	saved      int
-	requests   []int
-	log        strings.Builder
+	// The messages from replacedFrom on have taken the offsets of others.
+	replacedFrom int
+	held         []heldPull
+	bodyBytes    int // of all replies to pulls
+	perPull      func(offset int) int
+	saved        int
+	intercepted  map[int]int // by code
+	requests     []int
+	log          strings.Builder
 }
 
 func newFakeServer(t *testing.T, messages int) *fakeServer {
-	s := &fakeServer{t: t, perPull: func(int) int { return 32 }}
+	s := &fakeServer{t: t, intercepted: map[int]int{}, replacedFrom: math.MaxInt, perPull: func(int) int { return 32 }}
 	for i := range messages {
 		s.bodies = append(s.bodies, strconv.Itoa(i))
 	}
@@ -84,6 +99,16 @@ func (s *fakeServer) seen(codes ...int) (seen []int) {
 	return seen
 }
 
+// wantIntercepted checks that a fault has fired.
+func (s *fakeServer) wantIntercepted(code int) {
+	s.t.Helper()
+	s.with(func() {
+		if s.intercepted[code] == 0 {
+			s.t.Errorf("no request %d met the fault", code)
+		}
+	})
+}
+
 func (s *fakeServer) savedOffset() (offset int) {
 	s.with(func() { offset = s.saved })
 	return offset
@@ -118,14 +143,52 @@ func (s *fakeServer) dial(_ context.Context, _, addr string) (net.Conn, error) {
 			}
 			var reply *remoting.Command
 			request.Remark = addr // for intercept
-			if s.with(func() { reply = s.handle(request) }); reply != nil {
-				answer := *reply
-				answer.Opaque, answer.Flag = request.Opaque, 1
-				_, _ = server.Write(append(answer.AppendHead(nil), answer.Body...))
+			s.with(func() {
+				if reply = s.handle(request); reply == nil && request.Code == fakePull {
+					s.held = append(s.held, heldPull{server, request})
+				}
+			})
+			if reply != nil {
+				writeReply(server, request, *reply)
 			}
 		}
 	}()
 	return client, nil
+}
+
+func writeReply(conn net.Conn, request *remoting.Command, reply remoting.Command) {
+	reply.Opaque, reply.Flag = request.Opaque, 1
+	_, _ = conn.Write(append(reply.AppendHead(nil), reply.Body...))
+}
+
+type heldPull struct {
+	conn    net.Conn
+	request *remoting.Command
+}
+
+// release answers the held pulls, with the reply if one is given.
+func (s *fakeServer) release(reply *remoting.Command) {
+	var held []heldPull
+	s.with(func() { held, s.held = s.held, nil })
+	for _, h := range held {
+		answer := reply
+		if answer == nil {
+			h.request.Fields["suspendTimeoutMillis"] = "0"
+			s.with(func() { answer = s.handle(h.request) })
+		}
+		writeReply(h.conn, h.request, *answer)
+	}
+	synctest.Wait()
+}
+
+// tell sends a one-way request on every connection.
+func (s *fakeServer) tell(request remoting.Command) {
+	var conns []net.Conn
+	s.with(func() { conns = slices.Clone(s.conns) })
+	request.Flag = 2
+	for _, conn := range conns {
+		_, _ = conn.Write(append(request.AppendHead(nil), request.Body...))
+	}
 }
 
 func fakeBody(format string, args ...any) *remoting.Command {
@@ -136,6 +199,7 @@ func (s *fakeServer) handle(request *remoting.Command) *remoting.Command {
 	s.requests = append(s.requests, request.Code)
 	if s.intercept != nil {
 		if reply, done := s.intercept(request); done {
+			s.intercepted[request.Code]++
 			return reply
 		}
 	}
@@ -163,14 +227,16 @@ func (s *fakeServer) handle(request *remoting.Command) *remoting.Command {
 		return &remoting.Command{Fields: remoting.Fields{"offset": strconv.Itoa(s.saved)}}
 	case fakeSave:
 		s.saved = number("commitOffset")
+	case fakeSearch:
+		return &remoting.Command{Fields: remoting.Fields{"offset": strconv.Itoa(min(s.replacedFrom, 1))}}
 	case fakePull:
-		return s.pull(number("queueOffset"), number("maxMsgNums"), number("suspendTimeoutMillis") > 0)
+		return s.pull(number("queueOffset"), number("maxMsgNums"), number("suspendTimeoutMillis") > 0, request.Fields["subscription"])
 	}
 	return &remoting.Command{}
 }
 
-// pull never answers a request that it holds.
-func (s *fakeServer) pull(offset, count int, hold bool) *remoting.Command {
+// pull answers a request that it holds only at release.
+func (s *fakeServer) pull(offset, count int, hold bool, tag string) *remoting.Command {
 	end := len(s.bodies)
 	reply := &remoting.Command{Fields: remoting.Fields{"minOffset": strconv.Itoa(s.oldest), "maxOffset": strconv.Itoa(end)}}
 	next := min(offset+min(count, s.perPull(offset)), end)
@@ -185,18 +251,28 @@ func (s *fakeServer) pull(offset, count int, hold bool) *remoting.Command {
 		reply.Code = 19
 	default:
 		for i := offset; i < next; i++ {
-			reply.Body = appendFakeRecord(reply.Body, i, s.bodies[i], separators.Replace(s.properties[i]))
+			if tag == "*" || s.properties[i] == "TAGS="+tag {
+				reply.Body = s.appendRecord(reply.Body, i)
+				s.bodyBytes += len(s.bodies[i])
+			}
 		}
 	}
 	reply.Fields["nextBeginOffset"] = strconv.Itoa(next)
 	return reply
 }
 
-func appendFakeRecord(b []byte, offset int, body, properties string) []byte {
+func (s *fakeServer) appendRecord(b []byte, offset int) []byte {
+	body, properties, position := s.bodies[offset], separators.Replace(s.properties[offset]), 1000*offset
+	if offset >= s.replacedFrom {
+		position += 1e9
+	}
 	be, record := binary.BigEndian, make([]byte, 88)
 	be.PutUint32(record, uint32(91+len(body)+len(properties)))
 	be.PutUint32(record[4:], 0xdaa320a7)
 	be.PutUint64(record[20:], uint64(offset))
+	be.PutUint64(record[28:], uint64(position))
+	be.PutUint32(record[36:], s.flags[offset])
+	be.PutUint64(record[56:], uint64(position)) // as the time of storing
 	be.PutUint32(record[84:], uint32(len(body)))
 	b = append(append(append(b, record...), body...), 0)
 	return append(be.AppendUint16(b, uint16(len(properties))), properties...)

@@ -21,10 +21,6 @@ func fakeRouteOf(addr string, perm, readQueues, writeQueues int) *remoting.Comma
 		`"queueDatas":[{"brokerName":"a","perm":%d,"readQueueNums":%d,"writeQueueNums":%d}]}`, addr, perm, readQueues, writeQueues)
 }
 
-func fakeClusterOf(broker, addr string) *remoting.Command {
-	return fakeBody(`{"brokerAddrTable":{%q:{"brokerAddrs":{0:%q}}}}`, broker, addr)
-}
-
 // override answers in the server's place wherever reply returns something.
 func (s *fakeServer) override(reply func(*remoting.Command) *remoting.Command) {
 	s.with(func() {
@@ -55,10 +51,7 @@ func TestRouteOfADeletedTopicDoesNotDecideAnAddress(t *testing.T) {
 		})
 		r := s.consume(cfg, nil)
 		s.override(func(request *remoting.Command) *remoting.Command {
-			switch {
-			case request.Code == fakeCluster:
-				return fakeClusterOf("a", "new:1")
-			case request.Code == fakeRoute && request.Fields["topic"] == fakeTopic:
+			if request.Code == fakeRoute && request.Fields["topic"] == fakeTopic {
 				return fakeRouteOf("new:1", 6, 1, 1)
 			}
 			return nil
@@ -83,7 +76,8 @@ func TestNameServerThatLacksABrokerIsOutvoted(t *testing.T) {
 			}
 		})
 		r := s.consume(cfg, nil)
-		time.Sleep(15 * time.Second)
+		time.Sleep(5 * time.Second)
+		s.wantIntercepted(fakeRoute)
 		r.wantHandled(0, 1)
 		r.stop()
 	})
@@ -92,12 +86,13 @@ func TestNameServerThatLacksABrokerIsOutvoted(t *testing.T) {
 func TestSourceDoesNotUseAnAddressThatPassedToAnotherBroker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFakeServer(t, 1)
-		s.answer(fakeCluster, fakeClusterOf("b", fakeBroker))
 		r := s.consume(s.sourceConfig(), nil)
+		s.answer(fakeRoute, &remoting.Command{Code: remoting.TopicNotExist})
+		s.cut()
 		time.Sleep(time.Minute)
 		r.stop()
-		s.wantSeen(fakeLock, 0)
-		s.wantLogged("no longer have its master")
+		s.wantSeen(fakeLock, 1)
+		s.wantLogged("looking up topic orders failed")
 	})
 }
 
@@ -107,8 +102,6 @@ func TestListOfMembersIsDroppedWhenItCannotBeRefreshed(t *testing.T) {
 		ill := false
 		s.override(func(request *remoting.Command) *remoting.Command {
 			switch {
-			case request.Code == fakeCluster:
-				return fakeBody(`{"brokerAddrTable":{"a":%s,"b":{"brokerAddrs":{0:"b:1"}}}}`, fakeBrokerData)
 			case request.Code == fakeRoute && request.Fields["topic"] == fakeTopic:
 				return fakeBody(`{"brokerDatas":[%s,{"brokerName":"b","brokerAddrs":{0:"b:1"}}],`+
 					`"queueDatas":[{"brokerName":"a","perm":6,"readQueueNums":1},{"brokerName":"b","perm":6}]}`, fakeBrokerData)
@@ -240,6 +233,7 @@ func TestFirstWriteOfAQueueNeedsNoNameServer(t *testing.T) {
 				t.Errorf("write %d took %v and returned %v", i, time.Since(began), got)
 			}
 		}
+		s.wantIntercepted(fakeRoute)
 	})
 }
 

@@ -2,6 +2,9 @@ package rocketmq
 
 import (
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,12 +32,14 @@ func TestFailedSendsAreJudged(t *testing.T) {
 		maybeStored bool
 	}{
 		"silence":         {nil, driver.Retry, true},
-		"flush timeout":   {&remoting.Command{Code: 10}, driver.GiveUp, true},
-		"no replica":      {&remoting.Command{Code: 11}, driver.GiveUp, true},
-		"replica timeout": {&remoting.Command{Code: 12}, driver.GiveUp, true},
+		"flush timeout":   {&remoting.Command{Code: 10}, driver.Retry, true},
+		"no replica":      {&remoting.Command{Code: 11}, driver.Retry, true},
+		"replica timeout": {&remoting.Command{Code: 12}, driver.Retry, true},
 		"illegal":         {&remoting.Command{Code: 13}, driver.Split, false},
 		"too large":       {&remoting.Command{Code: 1, Remark: "RuntimeException: message body size exceeded"}, driver.Split, false},
 		"busy":            {&remoting.Command{Code: 2}, driver.Retry, false},
+		"no quorum":       {&remoting.Command{Code: 2, Remark: "[PC_SYNCHRONIZED]broker busy"}, driver.Retry, true},
+		"unsupported":     {&remoting.Command{Code: 15}, driver.GiveUp, false},
 		"disk full":       {&remoting.Command{Code: 14}, driver.Retry, false},
 		"read-only":       {&remoting.Command{Code: 16, Remark: "the broker[x] sending message is forbidden"}, driver.Retry, false},
 		"denied":          {&remoting.Command{Code: 16}, driver.GiveUp, false},
@@ -98,6 +103,7 @@ func TestSinkReconnectsWithoutNameServers(t *testing.T) {
 		if got := write(t.Context(), oneMessage); got != nil {
 			t.Errorf("the write failed: %v", got)
 		}
+		s.wantIntercepted(fakeRoute)
 	})
 }
 
@@ -124,9 +130,72 @@ func TestCloseEndsAWrite(t *testing.T) {
 		write := sink.Writer(fakeTopic, 0)
 		for _, maybeStored := range []bool{true, false} {
 			got := write(t.Context(), oneMessage)
-			if len(got) != 1 || got[0].Remedy != driver.GiveUp || got[0].MaybeStored != maybeStored || !errors.Is(got[0].Err, errSinkClosed) {
+			if len(got) != 1 || got[0].Remedy != driver.GiveUp || got[0].MaybeStored != maybeStored || !strings.Contains(got[0].Error(), "sink is closed") {
 				t.Errorf("got %+v, want a final failure with MaybeStored %t", got, maybeStored)
 			}
+		}
+	})
+}
+
+func TestUnconfirmedBatchIsStoredAgainOnlyOnAnotherLog(t *testing.T) {
+	at := func(code int, host string, position int) *remoting.Command {
+		return &remoting.Command{Code: code, Fields: remoting.Fields{"msgId": fmt.Sprintf("FF,%s%016X", host, position)}}
+	}
+	for name, c := range map[string]struct {
+		synced *remoting.Command
+		cut    bool
+		sends  int
+	}{
+		"the same log":   {at(0, "AA", 0x100), false, 1},
+		"a shorter log":  {at(0, "AA", 0x0f), false, 2},
+		"another master": {at(0, "BB", 0x100), false, 2},
+		"a restart":      {at(0, "AA", 0x100), true, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newFakeServer(t, 0)
+				write, batch := s.sink(Layout{"a": 1}).Writer(fakeTopic, 0), oneMessage
+				for _, code := range []int{fakeSendBatch, fakeSync, fakeSync} {
+					s.answer(code, at(remoting.FlushReplicaTimeout, "AA", 0x10))
+					if got := write(t.Context(), batch); len(got) != 1 || got[0].Remedy != driver.Retry {
+						t.Fatalf("without the replica a write returned %v", got)
+					}
+					batch.Again = true
+				}
+				if s.answer(fakeSync, c.synced); c.cut {
+					s.cut()
+					synctest.Wait()
+				}
+				if got := write(t.Context(), batch); got != nil {
+					t.Errorf("with the replica a write returned %v", got)
+				}
+				s.wantSeen(fakeSendBatch, c.sends)
+			})
+		})
+	}
+}
+
+func TestLargerRouteIsLeftUnused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		var sent []string
+		s.override(func(request *remoting.Command) *remoting.Command {
+			if request.Code == fakeSendBatch {
+				sent = append(sent, request.Fields["n"]+request.Fields["e"])
+			} else if request.Code == fakeRoute {
+				return fakeBody(`{"brokerDatas":[%s,{"brokerName":"b","brokerAddrs":{0:"b:1"}}],"queueDatas":[`+
+					`{"brokerName":"a","perm":6,"readQueueNums":8,"writeQueueNums":8},{"brokerName":"b","perm":6,"readQueueNums":8,"writeQueueNums":8},`+
+					`{"brokerName":"c","perm":6,"readQueueNums":8,"writeQueueNums":8}]}`, fakeBrokerData)
+			}
+			return nil
+		})
+		sink := s.sink(Layout{"a": 2, "b": 1})
+		n, err := sink.Queues(t.Context(), fakeTopic)
+		for queue := range n {
+			sink.Writer(fakeTopic, queue)(t.Context(), oneMessage)
+		}
+		if want := []string{"a0", "a1", "b0"}; err != nil || !slices.Equal(sent, want) {
+			t.Errorf("sent to %v with %v, want %v", sent, err, want)
 		}
 	})
 }

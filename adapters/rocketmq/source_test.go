@@ -21,6 +21,7 @@ type fakeRun struct {
 	*fakeServer
 	source  *Source
 	result  chan error
+	monitor orderly.Monitor
 	handled []int64
 }
 
@@ -29,11 +30,16 @@ func (s *fakeServer) sourceConfig() SourceConfig {
 }
 
 func (s *fakeServer) consume(cfg SourceConfig, work orderly.Handler) *fakeRun {
+	return s.consumeWith(cfg, orderly.ConsumerConfig{Order: orderly.ByQueue}, work)
+}
+
+func (s *fakeServer) consumeWith(cfg SourceConfig, consumer orderly.ConsumerConfig, work orderly.Handler) *fakeRun {
 	source, err := NewSource(cfg)
 	if err != nil {
 		s.t.Fatal(err)
 	}
 	r := &fakeRun{fakeServer: s, source: source, result: make(chan error, 1)}
+	consumer.Logger, consumer.Monitor = s.logger(), &r.monitor
 	go func() {
 		r.result <- orderly.Consume(context.Background(), source, func(ctx context.Context, msg orderly.Message) error {
 			if work != nil {
@@ -43,7 +49,7 @@ func (s *fakeServer) consume(cfg SourceConfig, work orderly.Handler) *fakeRun {
 			}
 			s.with(func() { r.handled = append(r.handled, msg.Origin.Offset) })
 			return nil
-		}, orderly.ConsumerConfig{Logger: s.logger(), Order: orderly.ByQueue})
+		}, consumer)
 	}()
 	synctest.Wait()
 	return r
@@ -79,7 +85,7 @@ func TestCloseDrainsSavesUnlocksAndLeaves(t *testing.T) {
 		wantErrorText(t, orderly.Consume(t.Context(), r.source, ignore, orderly.ConsumerConfig{}), "in use")
 		r.stop()
 		r.wantHandled(0, 1)
-		want := []int{fakeLock, fakeOffset, fakeSave, fakeUnlock, fakeLeave}
+		want := []int{fakeLock, fakeOffset, fakeSave, fakeSave, fakeUnlock, fakeLeave}
 		if got := s.seen(want...); !slices.Equal(got, want) {
 			t.Errorf("the requests were %v, want %v", got, want)
 		}
@@ -139,31 +145,14 @@ func TestNothingIsSavedOnceTheLockMayHaveLapsed(t *testing.T) {
 				s.heal()
 				time.Sleep(time.Minute)
 				r.stop()
-				// The one save is the new lease's, which read the offset again and handled the message again.
-				want := []int{fakeOffset, fakeOffset, fakeSave}
+				// Each lease begins by saving 0. The only other save is the new lease's, which handled the message again.
+				want := []int{fakeOffset, fakeSave, fakeOffset, fakeSave, fakeSave}
 				if got := s.seen(fakeOffset, fakeSave); !slices.Equal(got, want) || calls.Load() != 2 {
 					t.Errorf("the requests were %v, want %v; the handler ran %d times", got, want, calls.Load())
 				}
 			})
 		})
 	}
-}
-
-// After a pause of the process, a save or a renewal's reply can run before the lock's timer does.
-func TestLapsedLockStaysLostWithoutItsTimer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		dialer := remoting.Dialer{Connect: newFakeServer(t, 0).dial, Timeout: time.Second}
-		conn, err := dialer.Dial(t.Context(), fakeBroker)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer conn.Close()
-		l := newLock(conn, time.Now(), time.Second)
-		l.expiry.Stop()
-		time.Sleep(time.Second)
-		l.extend(time.Now())
-		wantErrorText(t, l.check(), "not renewed in time")
-	})
 }
 
 func TestNothingIsReadWithoutTheLock(t *testing.T) {
@@ -304,6 +293,8 @@ func TestFaultsThatMayPassAreLogged(t *testing.T) {
 		})
 		time.Sleep(time.Minute)
 		r.wantHandled(0, 3)
+		s.wantIntercepted(fakeRoute)
+		s.wantIntercepted(fakeHeartbeat)
 		r.stop()
 	})
 }

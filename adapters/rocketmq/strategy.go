@@ -1,19 +1,12 @@
 package rocketmq
 
 import (
-	"cmp"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"log/slog"
-	"slices"
-	"strings"
-	"sync"
 
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
-	"github.com/evenkeel/evenkeel/adapters/internal/membership"
+	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/allocation"
 	"github.com/evenkeel/evenkeel/core/allocate"
 )
 
@@ -51,70 +44,16 @@ type StrategyConfig struct {
 // announces the same.
 //
 // It is safe for concurrent use, and several consumers can share one.
-type Strategy struct {
-	strategy allocate.Strategy
-	cfg      StrategyConfig
-	info     instanceInfo
-
-	mu   sync.Mutex
-	last map[strategySeat]strategyOutcome
-}
-
-// strategySeat is one consumer's place in one topic.
-type strategySeat struct{ group, clientID, topic string }
-
-type strategyOutcome struct {
-	queues []allocate.Queue
-	report strategyReport
-}
-
-// strategyReport is what gets logged. The client asks every 20 s, so it is logged only when it changes.
-type strategyReport struct{ strategy, faults string }
+type Strategy struct{ allocator *allocation.Allocator }
 
 // NewStrategy returns an allocation hook that runs strategy. It refuses a
 // strategy that needs history, because RocketMQ members share none.
 func NewStrategy(strategy allocate.Strategy, cfg StrategyConfig) (*Strategy, error) {
-	if strategy == nil {
-		return nil, errors.New("rocketmq: the strategy is nil")
+	allocator, err := allocation.New(strategy, allocation.Config(cfg))
+	if err != nil {
+		return nil, err
 	}
-	if cfg.Fallback == nil {
-		cfg.Fallback = allocate.Average()
-	}
-	if err := checkStrategy(strategy); err != nil {
-		return nil, fmt.Errorf("rocketmq: %w", err)
-	}
-	if err := checkStrategy(cfg.Fallback); err != nil {
-		return nil, fmt.Errorf("rocketmq: StrategyConfig.Fallback: %w", err)
-	}
-	info := instanceInfo{
-		strategy: strategy.Name(),
-		fallback: cfg.Fallback.Name(),
-		zone:     strings.TrimSpace(cfg.Zone),
-		name:     strings.TrimSpace(cfg.Name),
-		weight:   cfg.Weight,
-	}
-	if err := membership.Check(info.zone, info.name, info.weight); err != nil {
-		return nil, fmt.Errorf("rocketmq: StrategyConfig.%w", err)
-	}
-	if cfg.QueueZone == nil {
-		cfg.QueueZone = brokerRoom
-	}
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	return &Strategy{strategy: strategy, cfg: cfg, info: info, last: map[strategySeat]strategyOutcome{}}, nil
-}
-
-func checkStrategy(strategy allocate.Strategy) error {
-	if allocate.NeedsHistory(strategy) {
-		return fmt.Errorf("strategy %q needs the previous plan, which RocketMQ members do not share: use allocate.Stable()", strategy.Name())
-	}
-	return membership.Probe(strategy)
-}
-
-func brokerRoom(queue allocate.Queue) string {
-	if room, _, ok := strings.Cut(queue.Broker, "@"); ok {
-		return room
-	}
-	return ""
+	return &Strategy{allocator}, nil
 }
 
 // Option installs the strategy in a push or pull consumer, with an instance name
@@ -132,10 +71,7 @@ func eachTime[Options any, Option ~func(Options)](newOption func() Option) Optio
 
 // NewInstance returns a name for consumer.WithInstance that announces the
 // strategy, zone and weight. No two calls return the same name, in any process.
-func (s *Strategy) NewInstance() string {
-	const tokenLength = 16 // 80 random bits
-	return s.info.format(rand.Text()[:tokenLength])
-}
+func (s *Strategy) NewInstance() string { return s.allocator.NewInstance() }
 
 // Allocate is the hook for consumer.WithStrategy. It returns the queues, of those
 // given, that the member clientID should read.
@@ -149,66 +85,8 @@ func (s *Strategy) Allocate(group, clientID string, queues []*primitive.MessageQ
 		}
 	}
 	var own []*primitive.MessageQueue
-	for _, queue := range s.share(group, clientID, all, clientIDs) {
+	for _, queue := range s.allocator.Share(group, clientID, all, clientIDs) {
 		own = append(own, given[queue])
 	}
 	return own
-}
-
-// share returns the queues of one topic that the member clientID should read.
-// Queues and ids may come in any order, and may repeat. Queues carry no zone.
-func (s *Strategy) share(group, clientID string, queues []allocate.Queue, clientIDs []string) []allocate.Queue {
-	if len(queues) == 0 {
-		return nil
-	}
-	seat := strategySeat{group, clientID, queues[0].Topic}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	last := s.last[seat]
-
-	// An empty list is how the client passes on a broker's error. Dropping every
-	// queue for that would stall them all until their locks expire.
-	round := strategyRound{clientID: clientID, running: last.report.strategy}
-	own := last.queues
-	if len(clientIDs) == 0 {
-		round.fault("the broker listed no members, so this one keeps the queues it has")
-	} else {
-		own = round.run(s, queues, clientIDs)
-	}
-
-	next := strategyOutcome{pickQueues(queues, own), strategyReport{round.running, strings.Join(round.faults, "; ")}}
-	s.last[seat] = next
-	if next.report != last.report {
-		s.log(seat, next.report)
-	}
-	return slices.Clone(next.queues)
-}
-
-// pickQueues returns each queue of all that is in wanted, once.
-func pickQueues(all, wanted []allocate.Queue) []allocate.Queue {
-	pending := make(map[allocate.Queue]bool, len(wanted))
-	for _, queue := range wanted {
-		queue.Zone = ""
-		pending[queue] = true
-	}
-	var picked []allocate.Queue
-	for _, queue := range all {
-		if pending[queue] {
-			delete(pending, queue)
-			picked = append(picked, queue)
-		}
-	}
-	return picked
-}
-
-func (s *Strategy) log(seat strategySeat, report strategyReport) {
-	logger := s.cfg.Logger.With("group", seat.group, "topic", seat.topic, "running", report.strategy)
-	switch {
-	case report.faults != "":
-		logger.Warn("rocketmq: allocating queues despite a fault", "error", report.faults)
-	case report.strategy != s.info.strategy:
-		logger.Info("rocketmq: using a fallback until every member names the same strategy", "strategy", s.info.strategy)
-	default:
-		logger.Info("rocketmq: using the configured strategy")
-	}
 }

@@ -54,6 +54,7 @@ func FuzzFrame(f *testing.F) {
 		if err != nil || frame[0] != headerBinary {
 			return
 		}
+		first.Version = version494
 		second, err := ReadCommand(bytes.NewReader(append(first.AppendHead(nil), first.Body...)))
 		if err != nil || !reflect.DeepEqual(first, second) {
 			t.Errorf("%+v came back as %+v, %v", first, second, err)
@@ -61,16 +62,16 @@ func FuzzFrame(f *testing.F) {
 	})
 }
 
-const sampleRoute = `{"brokerDatas":[{"brokerAddrs":{0:"[::1]:10911",1:"h:2"},"brokerName":"a"},{"brokerAddrs":{"1":"h:3"},"brokerName":"b"}],
+const sampleRoute = `{"brokerDatas":[{"brokerAddrs":{0:"[::1]:10911",1:"::1:10921"},"brokerName":"a"},{"brokerAddrs":{"1":"h:3"},"brokerName":"b"}],
 "queueDatas":[{"brokerName":"a","perm":6,"readQueueNums":4,"writeQueueNums":2},{"brokerName":"b","perm":4,"readQueueNums":1,"writeQueueNums":1}]}`
 
 func TestRoute(t *testing.T) {
 	got, err := decodeRoute([]byte(sampleRoute))
 	want := Route{
-		"a": {Master: "[::1]:10911", ReadQueues: 4, WriteQueues: 2, Readable: true, Writable: true},
-		"b": {ReadQueues: 1, WriteQueues: 1, Readable: true},
+		"a": {Master: "[::1]:10911", Replicas: []string{"[::1]:10921"}, ReadQueues: 4, WriteQueues: 2, Readable: true, Writable: true},
+		"b": {Replicas: []string{"h:3"}, ReadQueues: 1, WriteQueues: 1, Readable: true},
 	}
-	if err != nil || !maps.Equal(got, want) {
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v and %v, want %v", got, err, want)
 	}
 }
@@ -201,6 +202,44 @@ func TestEntryIsAsTheStockClientWritesIt(t *testing.T) {
 	if got := AppendEntry(nil, []byte("body"), []byte("TAGS\x01x\x02")); !bytes.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestUnreadableRecordKeepsItsBodyAndEndsNothing(t *testing.T) {
+	for _, flags := range []int{0x101, 0x201, 0x301, 0x701, flagInnerBatch} {
+		var got []string
+		for record, err := range ReadRecords(slices.Concat(stored(magicShortTopic, flags, []byte("not packed")), stored(magicShortTopic, 0, []byte("next")))) {
+			got = append(got, fmt.Sprintf("%s %t %v", record.Body, record.Unreadable != nil, err))
+		}
+		if want := []string{"not packed true <nil>", "next false <nil>"}; !slices.Equal(got, want) {
+			t.Errorf("flags %#x: got %q, want %q", flags, got, want)
+		}
+	}
+}
+
+var resetSamples = []string{
+	`{"offsetTable":{{"brokerName":"a","queueId":0,"topic":"t"}:7,{"brokerName":"a","queueId":1,"topic":"t"}:0}}`,
+	`{"offsetTable":[{"brokerName":"a","offset":7,"queueId":0,"topic":"t"},{"brokerName":"a","offset":0,"queueId":1,"topic":"t"}]}`,
+}
+
+func TestResets(t *testing.T) {
+	for _, body := range resetSamples {
+		if got, want := decodeResets([]byte(body)), (map[Queue]int64{{"t", "a", 0}: 7, {"t", "a", 1}: 0}); !maps.Equal(got, want) {
+			t.Errorf("%s: got %v", body, got)
+		}
+	}
+}
+
+func FuzzResets(f *testing.F) {
+	for _, body := range resetSamples {
+		f.Add([]byte(body))
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		for queue, offset := range decodeResets(body) {
+			if offset < 0 {
+				t.Errorf("%v was reset to %d", queue, offset)
+			}
+		}
+	})
 }
 
 func FuzzRecords(f *testing.F) {

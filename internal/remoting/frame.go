@@ -22,6 +22,8 @@ const (
 	languageGo = 9
 	// version494 is the first client version to which name servers send standard JSON.
 	version494 = 401
+	// version500 is the first whose brokers can say that a group has saved nothing.
+	version500 = 413
 
 	flagReply  = 1
 	flagOneWay = 2
@@ -40,12 +42,13 @@ type Fields map[string]string
 
 // Command is a request or a reply. The tags serve the JSON form of the header, which servers may answer in.
 type Command struct {
-	Code   int    `json:"code"`
-	Opaque uint32 `json:"-"`
-	Flag   int    `json:"flag"`
-	Remark string `json:"remark"`
-	Fields Fields `json:"extFields"`
-	Body   []byte `json:"-"`
+	Code    int    `json:"code"`
+	Version int    `json:"version"` // of the sender of what was read
+	Opaque  uint32 `json:"-"`
+	Flag    int    `json:"flag"`
+	Remark  string `json:"remark"`
+	Fields  Fields `json:"extFields"`
+	Body    []byte `json:"-"`
 }
 
 // number reads a field that the protocol requires.
@@ -137,7 +140,8 @@ func decodeFrame(frame []byte) (*Command, error) {
 func (c *Command) decodeBinaryHeader(header []byte) error {
 	in := cursor{rest: header}
 	c.Code = int(int16(in.number(2)))
-	in.take(3) // language, version
+	in.take(1) // language
+	c.Version = int(in.number(2))
 	c.Opaque = uint32(in.number(4))
 	c.Flag = int(in.number(4))
 	c.Remark = string(in.sized(4))

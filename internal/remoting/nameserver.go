@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -27,8 +29,10 @@ type Route map[string]Placement
 
 // Placement is one broker's part of a topic.
 type Placement struct {
-	// Master is the master's address, or empty if only replicas are up.
+	// Master is the address of the master, or of a slave that acts for it. It is empty if there is neither.
 	Master string
+	// Replicas has the other addresses of the broker.
+	Replicas []string
 	// ReadQueues and WriteQueues count the queues, whatever the permissions.
 	ReadQueues, WriteQueues int
 	Readable, Writable      bool
@@ -48,7 +52,7 @@ func (n *NameServers) Route(ctx context.Context, topic string) (Route, error) {
 	return ask(ctx, n, Command{Code: codeRoute, Fields: Fields{"topic": topic}}, decodeRoute, func(p Placement) string { return p.Master })
 }
 
-// Masters returns the address of each live master, by broker name.
+// Masters returns the address of each live master, by broker name. A proxy refuses this as NotSupported.
 func (n *NameServers) Masters(ctx context.Context) (map[string]string, error) {
 	return ask(ctx, n, Command{Code: codeCluster}, decodeMasters, func(addr string) string { return addr })
 }
@@ -98,14 +102,35 @@ func (n *NameServers) askOne(ctx context.Context, addr string, request Command) 
 	if err != nil {
 		return nil, err
 	}
+	if fromProxy(reply) {
+		n.Pool.dialer.proxied.Store(true)
+	}
 	return reply.Body, nil
 }
 
 type brokerData struct {
 	BrokerName  string
-	BrokerAddrs struct {
-		Master string `json:"0"`
+	BrokerAddrs map[int64]string // by broker id
+}
+
+// addresses returns the master's, if there is one, and the others. A proxy gives its own address for them all.
+func (b brokerData) addresses() (master string, replicas []string) {
+	master = dialable(b.BrokerAddrs[0])
+	for _, addr := range b.BrokerAddrs {
+		if addr = dialable(addr); addr != master {
+			replicas = append(replicas, addr)
+		}
 	}
+	slices.Sort(replicas)
+	return master, replicas
+}
+
+// dialable adds the brackets that brokers leave off an IPv6 address.
+func dialable(addr string) string {
+	if i := strings.LastIndexByte(addr, ':'); i >= 0 && !strings.HasPrefix(addr, "[") {
+		return net.JoinHostPort(addr[:i], addr[i+1:])
+	}
+	return addr
 }
 
 // bareKey matches the unquoted numeric keys that RocketMQ's JSON has.
@@ -124,9 +149,9 @@ func decodeRoute(body []byte) (Route, error) {
 	if err := json.Unmarshal(quoteKeys(body), &data); err != nil {
 		return nil, fmt.Errorf("reading a route: %w", err)
 	}
-	masters := map[string]string{}
+	brokers := map[string]brokerData{}
 	for _, broker := range data.BrokerDatas {
-		masters[broker.BrokerName] = broker.BrokerAddrs.Master
+		brokers[broker.BrokerName] = broker
 	}
 	route := Route{}
 	for _, q := range data.QueueDatas {
@@ -134,8 +159,9 @@ func decodeRoute(body []byte) (Route, error) {
 			return nil, fmt.Errorf("%w: broker %q has %d read and %d write queues, outside 0 to %d",
 				errMalformed, q.BrokerName, q.ReadQueueNums, q.WriteQueueNums, MaxQueues)
 		}
+		master, replicas := brokers[q.BrokerName].addresses()
 		route[q.BrokerName] = Placement{
-			Master:     masters[q.BrokerName],
+			Master: master, Replicas: replicas,
 			ReadQueues: q.ReadQueueNums, WriteQueues: q.WriteQueueNums,
 			Readable: q.Perm&permRead != 0, Writable: q.Perm&permWrite != 0,
 		}
@@ -150,8 +176,8 @@ func decodeMasters(body []byte) (map[string]string, error) {
 	}
 	masters := map[string]string{}
 	for name, broker := range data.BrokerAddrTable {
-		if broker.BrokerAddrs.Master != "" {
-			masters[name] = broker.BrokerAddrs.Master
+		if master, _ := broker.addresses(); master != "" {
+			masters[name] = master
 		}
 	}
 	return masters, nil

@@ -3,6 +3,7 @@ package remoting
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/singleflight"
 )
@@ -22,10 +23,15 @@ type Pool struct {
 
 // NewPool returns an empty pool.
 func NewPool(dialer *Dialer) *Pool {
-	p := &Pool{dialer: dialer, conns: map[string]*Conn{}}
+	own := *dialer
+	own.proxied = new(atomic.Bool)
+	p := &Pool{dialer: &own, conns: map[string]*Conn{}}
 	p.open, p.close = context.WithCancel(context.Background())
 	return p
 }
+
+// Dial returns a connection that is not shared, and is the caller's to close.
+func (p *Pool) Dial(ctx context.Context, addr string) (*Conn, error) { return p.dialer.Dial(ctx, addr) }
 
 // Get returns the connection to addr, which stays the pool's. Callers that arrive together share one attempt.
 func (p *Pool) Get(ctx context.Context, addr string) (*Conn, error) {

@@ -1,9 +1,9 @@
 package remoting
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 )
@@ -18,80 +18,119 @@ const (
 	pullMayHold         = 2
 	pullHasSubscription = 4
 
-	// pullMessages is above the broker's default cap of 32, for brokers on which that was raised.
-	pullMessages = 1024
 	// pullHold is how long the broker may hold a pull of an empty queue. It looks at held pulls every 5 s.
 	pullHold, pullHoldSlack = 15 * time.Second, 5 * time.Second
 	// recheckAfter is when a held pull is followed by a plain one; see Poll.
 	recheckAfter = 100 * time.Millisecond
 )
 
-// Pulled is a stretch of a queue.
+// ErrNotMaster says that a pull was answered by a broker that has become a slave.
+var ErrNotMaster = errors.New("the broker is no longer the master")
+
+// ErrReset says that a pull was answered with an operator's reset, which the Listener has been told.
+var ErrReset = errors.New("the group's offset was reset")
+
+// matchNothing makes a pull whose reply has no body.
+var matchNothing = Filter{Tags: []string{"evenkeel-probe"}}
+
+// Bounds says that a queue holds the offsets from Oldest up to, but not including, End.
+type Bounds struct{ Oldest, End int64 }
+
+// Pulled is the answer to a pull.
 type Pulled struct {
 	// Records holds the messages as they are stored; see ReadRecords.
 	Records []byte
-	// Next is the offset to pull next. The queue holds those from Oldest up to, but not including, End.
-	Next, Oldest, End int64
-	// Moved says that Next does not follow from what was asked: that is outside the queue, or the group was reset.
-	Moved bool
+	// The pull has covered the offsets from From up to Next. If From is out of bounds, the two are equal.
+	From, Next int64
+	Bounds
 }
 
-// Puller reads one queue.
+// Puller reads one queue. Its methods may be called side by side, but Poll and Close only one at a time.
+//
+// A broker tells of an operator's reset in one reply only, whichever that is. So every reply goes past the dialer's
+// Listener, also one that nobody waits for any more.
 type Puller struct {
-	Conn  *Conn
-	Group string
-	Queue Queue
-	Tags  []string
-	// OnReset, if set, is told of an operator's reset. The broker says so in one reply only, whichever that is.
-	OnReset func(offset int64)
+	Conn   *Conn
+	Group  string
+	Queue  Queue
+	Filter Filter
+
+	// held is the one pull that the broker may be holding. It cannot be withdrawn, and will be answered.
+	held     *call
+	heldFrom int64
 }
 
-// Poll returns what follows offset, and waits a while if there is nothing.
-func (p *Puller) Poll(ctx context.Context, offset int64) (Pulled, error) {
-	held := p.start(ctx, offset, pullMessages, pullHold)
-	defer held.end()
-	reply, err := held.wait(ctx, time.After(recheckAfter))
+// Poll waits a while for up to count messages at offset. Its result may start before offset, and may end there too.
+func (p *Puller) Poll(ctx context.Context, offset int64, count int) (Pulled, error) {
+	if p.held == nil {
+		p.held, p.heldFrom = p.start(ctx, p.Filter, offset, count, pullHold), offset
+	}
+	reply, err := p.held.wait(ctx, time.After(recheckAfter))
 	if reply == nil && err == nil {
 		// A message that is stored just as the broker decides to hold a pull does not wake it, and would wait up to 5 s.
-		plain, plainErr := p.Pull(ctx, offset, pullMessages, 1)
-		if plainErr != nil {
-			return Pulled{}, plainErr
+		plain, plainErr := p.pullOne(ctx, p.Filter, offset, count)
+		if plainErr != nil || len(plain.Records) > 0 || offset > plain.End {
+			return plain, plainErr
 		}
-		if plain[0].Moved || plain[0].Next != offset && len(held.replies) == 0 {
-			return plain[0], nil
-		}
-		reply, err = held.wait(ctx, nil)
+		reply, err = p.held.wait(ctx, nil)
 	}
+	p.Close()
 	if err != nil {
 		return Pulled{}, err
 	}
-	return p.decode(reply)
+	return p.decode(reply, p.heldFrom)
 }
 
-// Pull asks at once for several consecutive stretches of up to stride messages, and does not wait for new ones.
-func (p *Puller) Pull(ctx context.Context, offset int64, stride, stretches int) ([]Pulled, error) {
-	calls := make([]*call, stretches)
+// Close stops waiting for the held pull.
+func (p *Puller) Close() {
+	if p.held != nil {
+		p.held.end()
+		p.held = nil
+	}
+}
+
+// Pull asks at once for at most so many consecutive runs of up to count messages, and does not wait for new ones.
+func (p *Puller) Pull(ctx context.Context, offset int64, count, runs int) ([]Pulled, error) {
+	if p.Conn.proxied() {
+		runs = min(runs, proxyPulls)
+	}
+	calls, pulled := make([]*call, runs), make([]Pulled, runs)
 	for i := range calls {
-		calls[i] = p.start(ctx, offset+int64(i*stride), stride, 0)
+		calls[i] = p.start(ctx, p.Filter, offset+int64(i*count), count, 0)
+		defer calls[i].end()
 	}
-	defer func() {
-		for _, call := range calls {
-			call.end()
-		}
-	}()
-	pulled := make([]Pulled, stretches)
-	var failure error
 	for i, call := range calls {
-		reply, err := call.wait(ctx, nil)
-		if err == nil {
-			pulled[i], err = p.decode(reply)
+		var err error
+		if pulled[i], err = p.await(ctx, call, offset+int64(i*count)); err != nil {
+			return nil, err
 		}
-		failure = cmp.Or(failure, err) // a later reply may still tell of a reset
 	}
-	return pulled, failure
+	return pulled, nil
 }
 
-func (p *Puller) start(ctx context.Context, offset int64, count int, hold time.Duration) *call {
+// Bounds reads no message. It pulls near offset, since the requests made for this need a right that an ACL may not
+// give to consumers.
+func (p *Puller) Bounds(ctx context.Context, offset int64) (Bounds, error) {
+	pulled, err := p.pullOne(ctx, matchNothing, offset, 1)
+	return pulled.Bounds, err
+}
+
+// At returns the record at offset as it is stored, whatever the filter. It is zero if there is none.
+func (p *Puller) At(ctx context.Context, offset int64) (record Record, _ Bounds, _ error) {
+	pulled, err := p.pullOne(ctx, Filter{}, offset, 1)
+	if err == nil && len(pulled.Records) > 0 {
+		record, _, err = readRecord(&cursor{rest: pulled.Records})
+	}
+	return record, pulled.Bounds, err
+}
+
+func (p *Puller) pullOne(ctx context.Context, filter Filter, offset int64, count int) (Pulled, error) {
+	call := p.start(ctx, filter, offset, count, 0)
+	defer call.end()
+	return p.await(ctx, call, offset)
+}
+
+func (p *Puller) start(ctx context.Context, filter Filter, offset int64, count int, hold time.Duration) *call {
 	fields, flags := queueFields(p.Group, p.Queue), pullHasSubscription
 	fields["suspendTimeoutMillis"] = strconv.FormatInt(hold.Milliseconds(), 10)
 	if hold > 0 {
@@ -102,23 +141,51 @@ func (p *Puller) start(ctx context.Context, offset int64, count int, hold time.D
 	fields["queueOffset"] = strconv.FormatInt(offset, 10)
 	fields["maxMsgNums"] = strconv.Itoa(count)
 	fields["commitOffset"] = "0" // required, and ignored without its flag
-	fields["subscription"] = Subscription{Tags: p.Tags}.expression()
+	fields["subscription"], fields["expressionType"] = filter.String(), filter.kind()
 	fields["subVersion"] = "0"
-	return p.Conn.start(ctx, Command{Code: codePull, Fields: fields}, hold)
+	return p.Conn.startLarge(ctx, Command{Code: codePull, Fields: fields}, hold, p.noticeReset)
 }
 
-func (p *Puller) decode(reply *Command) (Pulled, error) {
+func isReset(reply *Command) bool { return reply.Remark == "OFFSET_RESET" }
+
+func (p *Puller) noticeReset(reply *Command) {
+	if listener := p.Conn.dialer.Listener; listener != nil && isReset(reply) {
+		if offset, err := reply.number("nextBeginOffset"); err == nil {
+			listener.Reset(p.Queue, offset, true)
+		}
+	}
+}
+
+func (p *Puller) await(ctx context.Context, call *call, from int64) (Pulled, error) {
+	reply, err := call.wait(ctx, nil)
+	if err != nil {
+		return Pulled{}, err
+	}
+	return p.decode(reply, from)
+}
+
+func (p *Puller) decode(reply *Command, from int64) (Pulled, error) {
+	refusal := p.Conn.refusal
 	switch reply.Code {
-	case 0, pullNotFound, pullNoMatch, pullOffsetMoved:
+	case 0, pullNotFound, pullOffsetMoved:
+	case pullNoMatch:
+		if reply.Remark == "OFFSET_OVERFLOW_ONE" { // a slave does not hold a pull, but sends it to the master
+			return Pulled{}, ErrNotMaster
+		}
 	default:
-		return Pulled{}, p.Conn.refusal(reply)
+		if RefusedWith(refusal(reply), SystemBusy, "REJECTREQUEST") {
+			return Pulled{}, fmt.Errorf("%w, or acts as one without slaveReadEnable: %w", ErrNotMaster, refusal(reply))
+		}
+		return Pulled{}, refusal(reply)
+	}
+	if isReset(reply) {
+		return Pulled{}, ErrReset
 	}
 	next, nextErr := reply.number("nextBeginOffset")
 	oldest, oldestErr := reply.number("minOffset")
 	end, endErr := reply.number("maxOffset")
-	moved := reply.Code == pullOffsetMoved
-	if moved && reply.Remark == "OFFSET_RESET" && nextErr == nil && p.OnReset != nil {
-		p.OnReset(next)
+	if from < oldest || from > end {
+		next = from
 	}
-	return Pulled{Records: reply.Body, Next: next, Oldest: oldest, End: end, Moved: moved}, errors.Join(nextErr, oldestErr, endErr)
+	return Pulled{Records: reply.Body, From: from, Next: next, Bounds: Bounds{oldest, end}}, errors.Join(nextErr, oldestErr, endErr)
 }

@@ -3,22 +3,19 @@ package remoting
 import (
 	"bytes"
 	"compress/zlib"
-	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"iter"
 	"slices"
-	"strconv"
 	"sync"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
 
 const (
-	codeSendBatch = 320
-
 	magicShortTopic = 0xdaa320a7
 	magicLongTopic  = 0xdaa320ab
 
@@ -34,6 +31,8 @@ const (
 
 	// EntryOverhead is what a batch entry takes beyond its body and properties.
 	EntryOverhead = 22
+	// recordOverhead is the same for a record in a broker's commit log.
+	recordOverhead = 91
 )
 
 // Record is one stored message.
@@ -42,6 +41,27 @@ type Record struct {
 	// Born is the time that its sender gave, in Unix milliseconds.
 	Born             int64
 	Body, Properties []byte
+	Stamp            Stamp
+	// Unreadable, if set, says why Body is left as it was stored.
+	Unreadable error
+}
+
+// Stamp tells a stored message from any other that has had its offset. It is the same on every replica.
+type Stamp struct {
+	Position int64  // in the commit log, which all of a broker's topics share
+	Stored   int64  // by the broker's clock, in Unix milliseconds
+	Host     uint64 // a hash of that broker's address
+	batch    bool   // many messages share the record
+}
+
+// TooCloseForANewQueue reports whether the commit log between earlier and s has no room for as many messages as lie
+// before s's offset. Then the queue cannot have been deleted and filled anew in between, unless the log itself was cut.
+func (s Stamp) TooCloseForANewQueue(earlier Stamp, offset int64) bool {
+	least := int64(recordOverhead)
+	if s.batch {
+		least = EntryOverhead
+	}
+	return s.Host == earlier.Host && s.Position >= earlier.Position && (s.Position-earlier.Position)/least < offset
 }
 
 // AppendEntry appends one message to a batch.
@@ -61,52 +81,45 @@ func CutEntry(batch []byte) (body, properties, rest []byte, whole bool) {
 	return body, properties, in.rest, !in.short
 }
 
-// Send stores a batch of entries, all or none, with one time of birth. It keeps the batch.
-func (c *Conn) Send(ctx context.Context, q Queue, born int64, batch []byte) error {
-	_, err := c.Do(ctx, Command{Code: codeSendBatch, Body: batch, Fields: Fields{
-		"a": "evenkeel", // producer group, which only transactions use
-		"b": q.Topic,
-		"c": q.Topic, // the template for a missing topic: naming the topic itself keeps the broker from creating it
-		"d": "1",     // queues of such a topic
-		"e": strconv.Itoa(q.ID),
-		"f": "0", // system flags
-		"g": strconv.FormatInt(born, 10),
-		"h": "0",                // application flag
-		"i": "WAIT\x01true\x02", // reply only once flushed and replicated as the broker is set to
-		"m": "true",             // batch
-	}})
-	return err
-}
-
-// ReadRecords yields the messages of a pull, expanded. It ends with an error at the first that cannot be read.
+// ReadRecords yields the messages of a pull, expanded. It ends with an error at the first whose frame cannot be read.
 func ReadRecords(data []byte) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		for in := (cursor{rest: data}); len(in.rest) > 0; {
-			record, flags, err := readRecord(in.take(in.number(4) - 4))
-			switch {
-			case err != nil:
+			record, flags, err := readRecord(&in)
+			if err != nil {
 				yield(Record{}, err)
 				return
-			case flags&flagInnerBatch != 0:
+			}
+			if flags&flagCompressed != 0 {
+				if body, err := expand(flags>>8&7, record.Body); err != nil {
+					record.Unreadable = fmt.Errorf("expanding its body: %w", err)
+				} else {
+					record.Body = body
+				}
+			}
+			if flags&flagInnerBatch != 0 && record.Unreadable == nil {
 				if !unwrap(record, yield) {
 					return
 				}
-			case !yield(record, nil):
+			} else if !yield(record, nil) {
 				return
 			}
 		}
 	}
 }
 
-func readRecord(data []byte) (record Record, flags int64, err error) {
-	in := cursor{rest: data}
+func readRecord(records *cursor) (record Record, flags int64, err error) {
+	in := cursor{rest: records.take(records.number(4) - 4)}
 	magic := in.number(4)
 	in.take(12) // checksum, queue, application flag
-	record.Offset = in.number(8)
-	in.take(8) // place in the commit log
+	record.Offset, record.Stamp.Position = in.number(8), in.number(8)
 	flags = in.number(4)
+	record.Stamp.batch = flags&flagInnerBatch != 0
 	record.Born = in.number(8)
-	in.take(hostSize(flags&flagBornHostV6) + 8 + hostSize(flags&flagStoreHostV6) + 12) // and store time, retries, transaction
+	in.take(hostSize(flags & flagBornHostV6))
+	record.Stamp.Stored = in.number(8)
+	record.Stamp.Host = xxhash.Sum64(in.take(hostSize(flags & flagStoreHostV6)))
+	in.take(12) // retries, transaction
 	record.Body = in.sized(4)
 	switch magic {
 	case magicShortTopic:
@@ -120,12 +133,7 @@ func readRecord(data []byte) (record Record, flags int64, err error) {
 	if in.short {
 		return record, 0, fmt.Errorf("%w: a message is cut short", errMalformed)
 	}
-	if flags&flagCompressed != 0 {
-		if record.Body, err = expand(flags>>8&7, record.Body); err != nil {
-			err = fmt.Errorf("expanding the message at offset %d: %w", record.Offset, err)
-		}
-	}
-	return record, flags, err
+	return record, flags, nil
 }
 
 func hostSize(v6 int64) int64 {
@@ -138,11 +146,11 @@ func hostSize(v6 int64) int64 {
 // unwrap yields the entries of a batch that was stored as one message, as on topics whose queue type is BatchCQ.
 func unwrap(batch Record, yield func(Record, error) bool) bool {
 	for rest := batch.Body; len(rest) > 0; batch.Offset++ {
-		var whole bool
-		if batch.Body, batch.Properties, rest, whole = CutEntry(rest); !whole {
-			yield(Record{}, fmt.Errorf("%w: the batch entry at offset %d is cut short", errMalformed, batch.Offset))
-			return false
+		body, properties, next, whole := CutEntry(rest)
+		if !whole {
+			body, batch.Unreadable = rest, fmt.Errorf("%w: a batch entry is cut short", errMalformed)
 		}
+		batch.Body, batch.Properties, rest = body, properties, next
 		if !yield(batch, nil) {
 			return false
 		}

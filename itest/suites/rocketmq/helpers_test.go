@@ -7,8 +7,10 @@ import (
 	"crypto/rand"
 	"io"
 	"log/slog"
+	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,12 +18,12 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/itest"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
+	"github.com/evenkeel/evenkeel/itest/proxy"
 	"github.com/evenkeel/evenkeel/orderly"
 )
-
-const mqadmin = "org.apache.rocketmq.tools.command.MQAdminStartup"
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -51,6 +53,32 @@ func uniqueName() string { return "t-" + rand.Text()[:10] }
 type cluster struct {
 	t *testing.T
 	*itest.RocketMQ
+	proxied bool
+}
+
+// NameServers returns what clients are given.
+func (c cluster) NameServers() []string {
+	if c.proxied {
+		return c.ProxyAddrs()
+	}
+	return c.RocketMQ.NameServers()
+}
+
+// mqadmin runs the tool, and returns what it printed.
+func (c cluster) mqadmin(args ...string) string {
+	c.t.Helper()
+	out, err := c.Java(patient(c.t), "org.apache.rocketmq.tools.command.MQAdminStartup", args...)
+	must(c.t, err)
+	return out
+}
+
+// dial connects to a broker, for requests that the adapter does not make.
+func (c cluster) dial(addr string) *remoting.Conn {
+	c.t.Helper()
+	conn, err := (&remoting.Dialer{Timeout: patience, Connect: new(net.Dialer).DialContext}).Dial(patient(c.t), addr)
+	must(c.t, err)
+	c.t.Cleanup(conn.Close)
+	return conn
 }
 
 func (c cluster) logger() *slog.Logger { return slog.New(slog.NewTextHandler(c.t.Output(), nil)) }
@@ -90,6 +118,14 @@ func (c cluster) describe(name string, queues int) *topic {
 		sink:   rocketmq.SinkConfig{NameServers: c.NameServers(), Client: c.client(), Layout: layout},
 		source: rocketmq.SourceConfig{NameServers: c.NameServers(), Client: c.client(), Group: name, Topics: []string{name}},
 	}
+}
+
+// behindNetwork has the members that join from now on connect through a network that can fail.
+func (tp *topic) behindNetwork() *proxy.Network {
+	network := proxy.New()
+	tp.t.Cleanup(func() { must(tp.t, network.Close()) })
+	tp.source.Client.Dial = network.Dial
+	return network
 }
 
 func (tp *topic) producer(cfg orderly.ProducerConfig) *orderly.Producer {
@@ -214,6 +250,11 @@ func (m *member) awaitHandled(n int) []orderly.Message {
 	m.t.Helper()
 	await(m.t, strconv.Itoa(n)+" messages", func() bool { return len(m.handled()) >= n })
 	return m.handled()
+}
+
+func (m *member) awaitLogged(text string) {
+	m.t.Helper()
+	await(m.t, "the log to say "+text, func() bool { return strings.Contains(m.log.String(), text) })
 }
 
 func (m *member) queues() (ids []int) {

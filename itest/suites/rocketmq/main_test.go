@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -24,22 +25,52 @@ const (
 	accessKey, secretKey = "evenkeel", "correct-horse-battery"
 )
 
+const oldest, newest = "4.9.7", "5.5.1"
+
+var wide = flag.Bool("wide", false, "also run the conformance suite on 5.3.3, through the proxy and on each setup of replicas")
+
 // Each cluster starts when the first test asks for it.
 var (
 	// plain has one broker with default settings, which nothing disturbs.
-	plain = &lazyCluster{}
-	// hasty forgets locks and silent members too early for stock consumers.
-	hasty = &lazyCluster{cfg: harness.RocketMQConfig(shortLock)}
+	plain = lazy(itest.RocketMQConfig{})
+	// old and recent serve the tests that every version must pass. They have short locks, as the conformance suite needs.
+	old    = lazy(shortLocked(itest.RocketMQConfig{Version: oldest}))
+	recent = lazy(shortLocked(itest.RocketMQConfig{Version: newest, RemotingProxy: true}))
 	// secure has two brokers behind TLS and ACL, which one test stops.
-	secure = &lazyCluster{cfg: itest.RocketMQConfig{
+	secure = lazy(itest.RocketMQConfig{
 		Brokers: 2, TLS: true, Credentials: itest.Credentials{User: accessKey, Password: secretKey},
 		Settings: map[string]string{"autoCreateTopicEnable": "true"},
-	}}
-	// lonely is a master that waits for a replica, and has none.
-	lonely = &lazyCluster{cfg: itest.RocketMQConfig{
-		Settings: map[string]string{"brokerRole": "SYNC_MASTER", "totalReplicas": "2", "inSyncReplicas": "2"},
-	}}
+	})
 )
+
+func lazy(cfg itest.RocketMQConfig) *lazyCluster { return &lazyCluster{cfg: cfg} }
+
+// shortLocked forgets locks and silent members too early for stock consumers.
+func shortLocked(cfg itest.RocketMQConfig) itest.RocketMQConfig {
+	short := harness.RocketMQConfig(shortLock)
+	cfg.JavaFlags, cfg.Settings = short.JavaFlags, short.Settings
+	cfg.Settings["enablePropertyFilter"] = "true"
+	return cfg
+}
+
+// own starts a cluster that lasts as long as the test.
+func own(t *testing.T, cfg itest.RocketMQConfig) cluster {
+	t.Helper()
+	running, err := start(cfg)
+	must(t, err)
+	t.Cleanup(func() { must(t, running.Close()) })
+	return cluster{t: t, RocketMQ: running}
+}
+
+func start(cfg itest.RocketMQConfig) (*itest.RocketMQ, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	defer cancel()
+	running, err := itest.StartRocketMQ(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return running, itest.RequireLoopback(slices.Concat(running.NameServers(), running.BrokerAddrs(), running.ProxyAddrs())...)
+}
 
 type lazyCluster struct {
 	cfg     itest.RocketMQConfig
@@ -50,13 +81,7 @@ type lazyCluster struct {
 
 func (l *lazyCluster) get(t *testing.T) cluster {
 	t.Helper()
-	l.once.Do(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
-		defer cancel()
-		if l.running, l.err = itest.StartRocketMQ(ctx, l.cfg); l.err == nil {
-			l.err = itest.RequireLoopback(append(l.running.NameServers(), l.running.BrokerAddrs()...)...)
-		}
-	})
+	l.once.Do(func() { l.running, l.err = start(l.cfg) })
 	must(t, l.err)
 	return cluster{t: t, RocketMQ: l.running}
 }
@@ -67,7 +92,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	code := m.Run()
-	for _, l := range []*lazyCluster{plain, hasty, secure, lonely} {
+	for _, l := range []*lazyCluster{plain, old, recent, secure} {
 		if l.running == nil {
 			continue
 		}

@@ -78,16 +78,18 @@ func wantError(t *testing.T, err error, text string) {
 	}
 }
 
-func TestRouteThatContradictsTheLayoutIsRefused(t *testing.T) {
+func TestRouteMayBeLargerThanTheLayoutButNotSmaller(t *testing.T) {
 	t.Parallel()
 	tp := plain.get(t).newTopic(4)
-	for text, layout := range map[string]rocketmq.Layout{
-		"has 4 queues, not 8":  {"broker-a": 8},
-		"has 4 queues, not 2":  {"broker-a": 2},
-		"is not in the layout": {"broker-x": 4},
-	} {
-		tp.sink.Layout = layout
-		wantError(t, tp.producer(orderly.ProducerConfig{}).Send(patient(t), orderly.Message{Topic: tp.name}), text)
+	tp.sink.Layout = rocketmq.Layout{"broker-a": 8}
+	wantError(t, tp.producer(orderly.ProducerConfig{}).Send(patient(t), orderly.Message{Topic: tp.name}), "has 4 queues, not 8")
+
+	tp.sink.Layout = rocketmq.Layout{"broker-a": 2}
+	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(20, 1)...)
+	for _, msg := range tp.join(orderly.ConsumerConfig{}, nil).awaitHandled(20) {
+		if want, _ := route.JavaHash(msg.Key, 2); msg.Origin.Queue != want {
+			t.Errorf("key %s is in queue %d, want %d", msg.Key, msg.Origin.Queue, want)
+		}
 	}
 }
 
@@ -134,12 +136,12 @@ func TestJavaPeer(t *testing.T) {
 	t.Parallel()
 	const orders, steps, queues = 12, 8, 4 // as in Peer.java
 	c := plain.get(t)
-	toJava, fromJava := c.newTopic(1), c.newTopic(queues)
+	toJava, fromJava, migrating := c.newTopic(1), c.newTopic(queues), c.newTopic(1)
 	toJava.send(toJava.producer(orderly.ProducerConfig{}), orderly.Message{
 		Topic: toJava.name, Key: []byte("订单-1"), Value: []byte("hello"),
 		Headers: []orderly.Header{header(rocketmq.HeaderTag, "paid"), header(rocketmq.HeaderKeys, "k1 k2"), header("colour", "red")},
 	})
-	printed, err := c.RunJava(patient(t), javaPeer, fromJava.name, toJava.name)
+	printed, err := c.RunJava(patient(t), javaPeer, fromJava.name, toJava.name, migrating.name)
 	must(t, err)
 	if want := "read: true paid k1 k2 red hello"; !strings.Contains(printed, want) {
 		t.Errorf("Java printed %q, want %q", printed, want)
@@ -148,6 +150,8 @@ func TestJavaPeer(t *testing.T) {
 	// Java has sent the message on once, unchanged, with its id. That is no copy of ours.
 	if got := toJava.join(orderly.ConsumerConfig{}, nil).awaitHandled(2); got[0].ID == "" || got[1].ID != "" {
 		t.Errorf("the ids are %q and %q, want one only on the first", got[0].ID, got[1].ID)
+	} else if id := got[1].Envelope.MessageID(); id != got[0].ID {
+		t.Errorf("the envelope of what Java sent on has the id %q, want %q", id, got[0].ID)
 	}
 
 	for order := range orders {
@@ -161,10 +165,25 @@ func TestJavaPeer(t *testing.T) {
 		if seq := ordercheck.Seq(msg.Value); len(msg.Value) != 1000*int(seq) {
 			t.Errorf("step %d of %s has %d bytes", seq, msg.Key, len(msg.Value))
 		}
+		if id := msg.Envelope.MessageID(); !strings.Contains(printed, "sent: "+id+"\n") {
+			t.Errorf("Java sent no message with the id %q", id)
+		}
 		return fromJava.checked(0)(ctx, msg)
 	})
 	fromJava.verify()
 	m.stop()
+
+	// Java has sent "created" by a selector, which stores no key. Its successors have one.
+	key := []byte("order-1")
+	migrating.send(migrating.producer(orderly.ProducerConfig{}),
+		orderly.Message{Topic: migrating.name, Key: key, Value: []byte("paid")}, orderly.Message{Topic: migrating.name, Key: key, Value: []byte("shipped")})
+	migrated := migrating.join(orderly.ConsumerConfig{}, func(_ context.Context, msg orderly.Message) error {
+		if len(msg.Key) == 0 && msg.Attempt < 3 {
+			return errors.New("not yet")
+		}
+		return nil
+	}).awaitHandled(3)
+	equal(t, "the steps", values(migrated), []string{"created", "paid", "shipped"})
 
 	// Java has also put a message in the group's retry topic, as a concurrent consumer would have.
 	late := c.describe(fromJava.name, queues)

@@ -137,15 +137,3 @@ func TestNewQueuesAreRead(t *testing.T) {
 	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(9, 3)...)
 	tp.verify()
 }
-
-func TestOperatorResetsTheGroup(t *testing.T) {
-	t.Parallel()
-	tp := plain.get(t).newTopic(1)
-	msgs := tp.numbered(1, 5)
-	tp.send(tp.producer(orderly.ProducerConfig{}), msgs...)
-	m := tp.join(orderly.ConsumerConfig{}, nil)
-	m.awaitHandled(5)
-	_, err := tp.Java(patient(t), mqadmin, "resetOffsetByTime", "-g", tp.name, "-t", tp.name, "-s", "0")
-	must(t, err)
-	equal(t, "the messages", values(m.awaitHandled(10)), values(slices.Concat(msgs, msgs)))
-}

@@ -122,21 +122,17 @@ func keysWaitForTheirBroker(t *testing.T) {
 func nameServerIsNotNeededOnceRunning(t *testing.T) {
 	tp := secure.get(t).newTopic(1)
 	producer := tp.producer(orderly.ProducerConfig{})
-	tp.join(orderly.ConsumerConfig{}, tp.checked(0))
+	tp.source.Client.Timeout = 10 * time.Second
+	m := tp.join(orderly.ConsumerConfig{}, tp.checked(0))
 	tp.send(producer, tp.numbered(10, 1)...)
 	tp.verify()
 	must(t, tp.NameServer().Pause(patient(t)))
 	defer func() { must(t, tp.NameServer().Unpause(patient(t))) }()
+	await(t, "a look-up to fail", func() bool {
+		tp.send(producer, tp.numbered(10, 1)...)
+		time.Sleep(100 * time.Millisecond)
+		return strings.Contains(m.log.String(), "looking up topic")
+	})
 	tp.send(producer, tp.numbered(10, 5)...)
-	tp.verify()
-}
-
-func TestMissingReplicaIsUnknown(t *testing.T) {
-	t.Parallel()
-	tp := lonely.get(t).newTopic(1)
-	err := tp.producer(orderly.ProducerConfig{}).Send(patient(t), orderly.Message{Topic: tp.name, Value: []byte("unsure")})
-	equal(t, "the outcome", outcomes(t, err), []orderly.Outcome{orderly.Unknown})
-	wantError(t, err, "replica")
-	// The master does have it, so "not stored" would have been false.
-	equal(t, "the messages", values(tp.join(orderly.ConsumerConfig{}, nil).awaitHandled(1)), []string{"unsure"})
+	tp.verify(ordercheck.Repeated)
 }

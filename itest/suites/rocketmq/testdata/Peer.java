@@ -8,7 +8,7 @@ import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 
-/** Sends orders to the first topic. Reads one message from the second, and sends it there again. */
+/** Sends orders to the first and third topics. Reads one message from the second, and sends it there again. */
 public class Peer {
     public static void main(String[] args) throws Exception {
         DefaultMQProducer producer = new DefaultMQProducer("java-producer");
@@ -26,9 +26,11 @@ public class Peer {
                     message.setKeys(key);
                 }
                 producer.setCompressType(codecs[order % 3]);
-                producer.send(message, new SelectMessageQueueByHash(), key);
+                System.out.println("sent: " + producer.send(message, new SelectMessageQueueByHash(), key).getMsgId());
             }
         }
+
+        producer.send(new Message(args[2], "created".getBytes()), new SelectMessageQueueByHash(), "order-1");
 
         String retries = "%RETRY%late-" + args[0];
         Message again = new Message(retries, "again".getBytes());

@@ -1,4 +1,4 @@
-package rocketmq
+package allocation
 
 import (
 	"fmt"
@@ -10,35 +10,35 @@ import (
 	"github.com/evenkeel/evenkeel/core/allocate"
 )
 
-// strategyRound is one allocation of one topic. Every choice in it depends only
+// round is one allocation of one topic. Every choice in it depends only
 // on what all members see, so that they reach the same plan without talking.
-type strategyRound struct {
+type round struct {
 	clientID string
 
 	members []allocate.Member
 	ids     []string // client ids, parallel to members
 	names   []string // parallel to members
-	seats   []int    // the members whose queues clientID reads
+	own     []int    // the members whose queues clientID reads
 
 	running string // the name of the strategy that made the plan
 	faults  []string
 }
 
-// strategyCensus is what the client ids say about the group.
-type strategyCensus struct {
-	strangers       bool // a member announces nothing, as a stock Java or Go client does
+// groupSummary is what the client ids say about the group.
+type groupSummary struct {
+	stockMembers    bool // a member announces nothing, as a stock Java or Go client does
 	otherStrategies bool
 	otherFallbacks  bool
 	firstOfOurs     string
 }
 
-func (r *strategyRound) fault(format string, args ...any) {
+func (r *round) fault(format string, args ...any) {
 	r.faults = append(r.faults, fmt.Sprintf(format, args...))
 }
 
 // run returns the queues of r.clientID.
-func (r *strategyRound) run(s *Strategy, queues []allocate.Queue, clientIDs []string) []allocate.Queue {
-	strategy := r.choose(s, r.enrol(s.info, clientIDs))
+func (r *round) run(s *Allocator, queues []allocate.Queue, clientIDs []string) []allocate.Queue {
+	strategy := r.choose(s, r.addMembers(s.info, clientIDs))
 	queues = pickQueues(queues, queues)
 
 	plan, err := membership.Guard(func() (allocate.Plan, error) {
@@ -67,9 +67,9 @@ func (r *strategyRound) run(s *Strategy, queues []allocate.Queue, clientIDs []st
 	return own
 }
 
-// enrol turns client ids into members.
-func (r *strategyRound) enrol(own instanceInfo, clientIDs []string) strategyCensus {
-	var census strategyCensus
+// addMembers turns client ids into members.
+func (r *round) addMembers(own instanceInfo, clientIDs []string) groupSummary {
+	var summary groupSummary
 	var repeats []string
 	clientIDs = slices.Sorted(slices.Values(clientIDs))
 	for i, id := range clientIDs {
@@ -83,58 +83,58 @@ func (r *strategyRound) enrol(own instanceInfo, clientIDs []string) strategyCens
 		}
 		info, ours := parseInstance(id)
 		if ours {
-			census.otherStrategies = census.otherStrategies || info.strategy != own.strategy
-			census.otherFallbacks = census.otherFallbacks || info.fallback != own.fallback
-			if census.firstOfOurs == "" {
-				census.firstOfOurs = id
+			summary.otherStrategies = summary.otherStrategies || info.strategy != own.strategy
+			summary.otherFallbacks = summary.otherFallbacks || info.fallback != own.fallback
+			if summary.firstOfOurs == "" {
+				summary.firstOfOurs = id
 			}
 		}
-		census.strangers = census.strangers || !ours
-		r.seat(id, id, info, id)
+		summary.stockMembers = summary.stockMembers || !ours
+		r.add(id, id, info, id)
 	}
-	if len(r.seats) == 0 {
+	if len(r.own) == 0 {
 		r.fault("the broker does not list this member yet, so it reads nothing")
 	}
 	if _, ours := parseInstance(r.clientID); !ours {
 		r.fault("client id %q announces no strategy: use Strategy.Option, and no consumer.WithInstance after it", r.clientID)
 	}
-	if census.strangers {
+	if summary.stockMembers {
 		// Stock clients count a repeated id twice and leave its second share unread.
 		// Counting as they do keeps the plans aligned, and one of ours reads that share.
 		for i, id := range repeats {
 			standIn := id + "\x00" + strconv.Itoa(i) // sorts straight after id
-			r.seat(standIn, id, instanceInfo{}, census.firstOfOurs)
+			r.add(standIn, id, instanceInfo{}, summary.firstOfOurs)
 		}
 	}
-	return census
+	return summary
 }
 
-// seat adds a member, whose queues the client with the id reader will read.
-func (r *strategyRound) seat(memberID, clientID string, info instanceInfo, reader string) {
+// add adds a member, whose queues the client with the id reader will read.
+func (r *round) add(memberID, clientID string, info instanceInfo, reader string) {
 	if reader == r.clientID {
-		r.seats = append(r.seats, len(r.members))
+		r.own = append(r.own, len(r.members))
 	}
 	r.members = append(r.members, allocate.Member{ID: memberID, Zone: info.zone, Weight: info.weight})
 	r.ids, r.names = append(r.ids, clientID), append(r.names, info.name)
 }
 
 // choose returns the strategy that every member will run.
-func (r *strategyRound) choose(s *Strategy, census strategyCensus) allocate.Strategy {
-	// Strangers know members by client id only.
-	if !census.strangers {
+func (r *round) choose(s *Allocator, summary groupSummary) allocate.Strategy {
+	// Stock members know members by client id only.
+	if !summary.stockMembers {
 		if repeated := membership.UseNames(r.members, r.names); len(repeated) > 0 {
 			r.fault("member name %q is not unique, so its members go by their client ids", repeated[0])
 		}
 	}
 	switch {
-	case census.strangers && census.otherFallbacks:
+	case summary.stockMembers && summary.otherFallbacks:
 		r.fault("members name different fallbacks, so queues may go unread: set StrategyConfig.Fallback alike on all")
 		return s.cfg.Fallback
-	case census.strangers:
+	case summary.stockMembers:
 		return s.cfg.Fallback
-	case !census.otherStrategies:
+	case !summary.otherStrategies:
 		return s.strategy
-	case census.otherFallbacks:
+	case summary.otherFallbacks:
 		return allocate.Average()
 	default:
 		return s.cfg.Fallback
@@ -142,7 +142,7 @@ func (r *strategyRound) choose(s *Strategy, census strategyCensus) allocate.Stra
 }
 
 // zoned returns the group with the zones that the user's functions give.
-func (r *strategyRound) zoned(cfg StrategyConfig, queues []allocate.Queue) allocate.Group {
+func (r *round) zoned(cfg Config, queues []allocate.Queue) allocate.Group {
 	group := allocate.Group{Members: slices.Clone(r.members), Queues: slices.Clone(queues)}
 	for i, queue := range queues {
 		group.Queues[i].Zone = cfg.QueueZone(queue)
@@ -155,10 +155,10 @@ func (r *strategyRound) zoned(cfg StrategyConfig, queues []allocate.Queue) alloc
 	return group
 }
 
-func (r *strategyRound) queuesIn(plan allocate.Plan) []allocate.Queue {
+func (r *round) queuesIn(plan allocate.Plan) []allocate.Queue {
 	var own []allocate.Queue
-	for _, seat := range r.seats {
-		own = append(own, plan.Of(r.members[seat].ID)...)
+	for _, i := range r.own {
+		own = append(own, plan.Of(r.members[i].ID)...)
 	}
 	return own
 }

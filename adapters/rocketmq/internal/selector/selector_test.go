@@ -1,4 +1,4 @@
-package rocketmq
+package selector
 
 import (
 	"bytes"
@@ -6,16 +6,6 @@ import (
 
 	"github.com/evenkeel/evenkeel/internal/remoting"
 )
-
-func FuzzInstance(f *testing.F) {
-	f.Add("127.0.0.1@" + instanceInfo{strategy: "stable", fallback: "average", zone: "a#b", name: "订单@1", weight: 3}.format("TOKEN") + "@unit")
-	f.Fuzz(func(t *testing.T, clientID string) {
-		first, ours := parseInstance(clientID)
-		if second, _ := parseInstance("host@" + first.format("TOKEN")); ours && second != first {
-			t.Errorf("%+v came back as %+v", first, second)
-		}
-	})
-}
 
 func FuzzBatchKeys(f *testing.F) {
 	f.Add(remoting.AppendEntry(remoting.AppendEntry(nil, []byte("body"), []byte("SHARDING_KEY\x01k\x02")), nil, nil))

@@ -1,0 +1,74 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/cluster"
+	"github.com/evenkeel/evenkeel/internal/remoting"
+	"github.com/evenkeel/evenkeel/orderly/driver"
+)
+
+// Growth implements [driver.GrowingSink].
+func (s *Sink) Growth(topic string) driver.Growth {
+	if name, _, err := s.resolve(topic); err == nil && s.cfg.Previous.Of(name) != nil {
+		return driver.Declared
+	}
+	return driver.Fixed
+}
+
+// Written implements [driver.GrowingSink].
+func (s *Sink) Written(ctx context.Context, topic string) (int64, error) {
+	sum, err := s.written(ctx, topic)
+	if err != nil {
+		return 0, s.topicError(topic, remedyFor(err), fmt.Errorf("reading its end offsets: %w", err))
+	}
+	return sum, nil
+}
+
+func (s *Sink) written(ctx context.Context, topic string) (int64, error) {
+	name, layout, err := s.resolve(topic)
+	if err != nil {
+		return 0, err
+	}
+	known := s.routes.Get(ctx, name, routeAgeAfterFailure)
+	route := known.Current()
+	if route == nil {
+		return 0, known.Err
+	}
+	// Consumers add up every queue that they can read, so the route's other queues count too.
+	counts := maps.Clone(layout.Counts)
+	if previous := s.cfg.Previous.Of(name); previous != nil {
+		maps.Copy(counts, previous.Counts)
+	}
+	for broker, placement := range route {
+		counts[broker] = placement.ReadQueues
+	}
+	for broker := range counts {
+		if route[broker].Master == "" {
+			return 0, fmt.Errorf("broker %q has no live master", broker)
+		}
+	}
+	var sum atomic.Int64
+	asking, ctx := errgroup.WithContext(ctx)
+	asking.SetLimit(cluster.ParallelRequests)
+	for broker, count := range counts {
+		for id := range count {
+			asking.Go(func() error {
+				conn, err := s.routes.NameServers.Pool.Get(ctx, route[broker].Master)
+				if err != nil {
+					return err
+				}
+				end, err := conn.EndOffset(ctx, remoting.Queue{Topic: name, BrokerName: broker, ID: id})
+				sum.Add(end)
+				return err
+			})
+		}
+	}
+	err = asking.Wait()
+	return sum.Load(), err
+}

@@ -1,0 +1,155 @@
+// Package sink stores an orderly.Producer's batches, each on the one queue that its topic's layout names.
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/cluster"
+	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/codec"
+	"github.com/evenkeel/evenkeel/core/route"
+	"github.com/evenkeel/evenkeel/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/orderly/driver"
+)
+
+// Config is a checked rocketmq.SinkConfig.
+type Config struct {
+	Cluster  cluster.Cluster
+	Layouts  cluster.Layouts
+	Previous cluster.Layouts // of the topics whose layout changes
+	MaxBytes int
+}
+
+// Sink is safe for concurrent use.
+type Sink struct {
+	cfg    Config
+	routes *cluster.Routes
+}
+
+var errClosed = errors.New("the sink is closed")
+
+// New does no I/O.
+func New(cfg Config) *Sink { return &Sink{cfg, cfg.Cluster.NewRoutes()} }
+
+// Close ends the connections.
+func (s *Sink) Close() { s.routes.Close() }
+
+// Traits implements [driver.Sink].
+func (s *Sink) Traits() driver.Traits {
+	return driver.Traits{
+		Selector:     route.JavaHash,
+		MessageBytes: s.cfg.MaxBytes,
+		// With the properties that we add, a batch stays well within what the broker takes.
+		BatchMessages: min(1024, s.cfg.MaxBytes>>10),
+		BatchBytes:    s.cfg.MaxBytes / 8,
+		NeedsID:       true,
+		Check:         codec.Check,
+	}
+}
+
+// resolve returns what brokers call the topic, and its layout.
+func (s *Sink) resolve(topic string) (string, *cluster.Layout, error) {
+	name, err := s.cfg.Cluster.Qualify(topic, cluster.MaxTopicName)
+	layout := s.cfg.Layouts.Of(name)
+	if err == nil && layout == nil {
+		err = errors.New("SinkConfig.Layouts does not name it, and there is no Layout")
+	}
+	return name, layout, err
+}
+
+// Queues implements [driver.Sink].
+func (s *Sink) Queues(ctx context.Context, topic string) (int, error) {
+	name, layout, err := s.resolve(topic)
+	remedy := driver.GiveUp
+	if err == nil {
+		remedy, err = s.verify(ctx, name, layout)
+	}
+	if err != nil {
+		return 0, s.topicError(topic, remedy, err)
+	}
+	return layout.Size(), nil
+}
+
+func (s *Sink) topicError(topic string, remedy driver.Remedy, err error) *driver.SinkError {
+	if s.routes.Closed() {
+		remedy, err = driver.GiveUp, errClosed
+	}
+	return &driver.SinkError{Err: fmt.Errorf("rocketmq: topic %.200q: %w", topic, err), Remedy: remedy}
+}
+
+// verify checks that each live broker of the layout has its queues. Further queues and brokers are left unused.
+func (s *Sink) verify(ctx context.Context, topic string, layout *cluster.Layout) (driver.Remedy, error) {
+	if known := s.routes.Get(ctx, topic, cluster.RefreshEvery); known.Err == nil && hasAll(known.Route, layout) {
+		return driver.GiveUp, nil
+	} else if known.Err != nil && !remoting.Refused(known.Err, remoting.TopicNotExist) {
+		return remedyFor(known.Err), known.Err
+	}
+	// Asked before the route, so that a broker that starts in between is not taken for one that lacks the topic.
+	masters, err := s.routes.NameServers.Masters(ctx)
+	proxied := remoting.Refused(err, remoting.NotSupported)
+	if err != nil && !proxied {
+		return remedyFor(err), err
+	}
+	known := s.routes.Get(ctx, topic, 0)
+	if known.Err != nil && !remoting.Refused(known.Err, remoting.TopicNotExist) {
+		return remedyFor(known.Err), known.Err
+	}
+	route, up := known.Current(), false
+	brokers := slices.Sorted(maps.Keys(layout.Counts))
+	for _, broker := range brokers {
+		placement, listed := route[broker]
+		up = up || listed || masters[broker] != ""
+		switch count := layout.Counts[broker]; {
+		case !listed && (masters[broker] == "" || len(route) == 0):
+		case placement.WriteQueues < count:
+			return driver.GiveUp, fmt.Errorf("broker %q has %d queues, not %d as in the layout", broker, placement.WriteQueues, count)
+		case placement.ReadQueues < count:
+			return driver.GiveUp, fmt.Errorf("consumers read only %d of its %d queues on broker %q", placement.ReadQueues, count, broker)
+		}
+	}
+	switch {
+	case len(route) == 0 && (up || proxied):
+		return driver.GiveUp, errors.New("it does not exist; create it first")
+	case !up:
+		return driver.Retry, fmt.Errorf("no broker of its layout %q is up; these have the topic: %q, and these are up: %q",
+			brokers, slices.Sorted(maps.Keys(route)), slices.Sorted(maps.Keys(masters)))
+	}
+	return driver.GiveUp, nil
+}
+
+func hasAll(route remoting.Route, layout *cluster.Layout) bool {
+	for broker, count := range layout.Counts {
+		if min(route[broker].ReadQueues, route[broker].WriteQueues) < count {
+			return false
+		}
+	}
+	return true
+}
+
+func remedyFor(err error) driver.Remedy {
+	if remoting.Denied(err) || retry.RefusesTLS(err) {
+		return driver.GiveUp
+	}
+	return driver.Retry
+}
+
+// Writer implements [driver.Sink].
+func (s *Sink) Writer(topic string, queue int) driver.Writer {
+	name, layout, err := s.resolve(topic)
+	if err == nil && (queue < 0 || queue >= layout.Size()) {
+		err = fmt.Errorf("its layout has no queue %d", queue)
+	}
+	if err != nil {
+		return func(context.Context, driver.Batch) []driver.SinkError {
+			return []driver.SinkError{*s.topicError(topic, driver.GiveUp, err)}
+		}
+	}
+	slot := layout.At(queue)
+	w := &writer{sink: s}
+	w.to.Queue = remoting.Queue{Topic: name, BrokerName: slot.Broker, ID: slot.ID}
+	return w.write
+}

@@ -1,0 +1,212 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/codec"
+	"github.com/evenkeel/evenkeel/internal/remoting"
+	"github.com/evenkeel/evenkeel/orderly/driver"
+)
+
+const (
+	// A broker gives 32 messages a pull, so a backlog is read with several pulls at once, within these bounds.
+	maxPulls, maxFetchBytes = 16, 1 << 20
+	// maxPullMessages is above the broker's default cap, for brokers on which that was raised.
+	maxPullMessages = 1024
+	// assumedSize stands for the size of a message until one has been read.
+	assumedSize = 8 << 10
+	// recallMessages and recallBytes bound how far a reader looks back for the original of a copy.
+	recallMessages, recallBytes = 2048, 32 << 20
+)
+
+// cursor pulls and decodes one queue.
+type cursor struct {
+	*lease
+	// Messages are wanted from start on, and the next read begins at next.
+	start, next int64
+	// recall is where the next fetch goes back to, if recalling is set; see shouldRecall.
+	recall              int64
+	recalling, recalled bool
+
+	// stride is how many messages the broker gave to the last open-ended pull, and pulls is how many such runs to ask
+	// for at once. That doubles while the guess holds and there is a backlog.
+	stride, pulls int
+	messageSize   int // the mean of the last fetch
+
+	end atomic.Int64 // of the queue, as last seen
+}
+
+// batch is what one fetch has read.
+type batch struct {
+	driver.Fetched
+	bytes, records int
+	newest         checkpoint
+}
+
+// budget is this queue's part of the buffer, so that what is read ahead does not grow with the number of queues.
+func (c *cursor) budget() int {
+	return min(maxFetchBytes, c.member.host.BufferBytes/int(max(c.member.leases.Load(), 1)))
+}
+
+func (c *cursor) pull(ctx context.Context) ([]remoting.Pulled, error) {
+	count, pulls := min(max(c.budget()/c.messageSize, 1), maxPullMessages), max(c.pulls, 1)
+	if c.pulls = 1; pulls > 1 {
+		count = c.stride
+	}
+	if c.next < c.end.Load() {
+		return c.puller.Pull(ctx, c.next, count, pulls)
+	}
+	run, err := c.puller.Poll(ctx, c.next, count)
+	return []remoting.Pulled{run}, err
+}
+
+func (c *cursor) read(ctx context.Context, b *batch) error {
+	runs, err := c.pull(ctx)
+	if err != nil {
+		return err
+	}
+	first, from := runs[0], c.next
+	c.end.Store(first.End)
+	switch {
+	case first.From > first.End:
+		return errReplaced
+	case from < first.Oldest:
+		if c.next = first.Oldest; from > 0 && c.next > c.start {
+			c.member.log.Error("rocketmq: the broker deleted messages before they were handled", "queue", c.name.String(), "from", from, "to", c.next)
+		}
+		c.start = max(c.start, c.next)
+		return nil
+	}
+	used := 0
+	for _, run := range runs {
+		if run.From > c.next {
+			break // the one before came up short
+		}
+		var whole bool
+		if whole, err = c.decode(b, run); !whole {
+			break
+		}
+		used++
+	}
+	if len(runs) == 1 {
+		c.stride = int(c.next - from)
+	}
+	if b.records > 0 {
+		c.messageSize = 1 + b.bytes/b.records
+	}
+	if used == len(runs) && c.stride > 0 && c.puller.Filter.IsZero() {
+		backlog := (first.End - c.next) / int64(c.stride)
+		c.pulls = int(min(int64(min(2*used, maxPulls, used*c.budget()/(b.bytes+1))), backlog))
+	}
+	if c.next > from {
+		return nil // hand over what came before a bad frame; the next fetch meets it again
+	}
+	return err
+}
+
+// decode appends the run's messages and moves past them. It reports whether it got to the end.
+func (c *cursor) decode(b *batch, run remoting.Pulled) (whole bool, _ error) {
+	limit := 4 * c.budget() // for compressed messages, of which the last may pass it
+	for record, err := range remoting.ReadRecords(run.Records) {
+		if err != nil || b.bytes > limit {
+			return false, err
+		}
+		if record.Offset < c.next {
+			continue // read before, or the start of a batch that is stored as one message
+		}
+		b.bytes, b.records = b.bytes+len(record.Body)+len(record.Properties), b.records+1
+		msg := driver.Message{Topic: c.name.Topic, Origin: driver.Origin{Broker: c.name.Broker, Queue: c.name.ID}}
+		past := codec.Decode(&msg, detach(record))
+		if past.SentAgain && c.shouldRecall(record, run.Oldest) {
+			return false, nil
+		}
+		if c.subscription.retries && len(past.FirstTopic) > 0 {
+			msg.Topic = c.member.cfg.Cluster.Unqualify(string(past.FirstTopic))
+		}
+		if c.wants(&msg) {
+			if err := c.setKey(&msg, record.Unreadable); err != nil {
+				if b.Unreadable == nil {
+					b.Unreadable = map[int64]error{}
+				}
+				b.Unreadable[record.Offset] = fmt.Errorf("rocketmq: %w", err)
+			}
+			b.Messages = append(b.Messages, msg)
+		}
+		c.next, b.newest = record.Offset+1, checkpoint{record.Offset, record.Stamp}
+	}
+	c.next = max(c.next, run.Next)
+	return true, nil
+}
+
+// detach copies a record out of its pull, all of which one waiting message would otherwise keep in memory.
+func detach(record remoting.Record) remoting.Record {
+	n, own := len(record.Body), slices.Concat(record.Body, record.Properties)
+	record.Body, record.Properties = own[:n:n], own[n:]
+	return record
+}
+
+// shouldRecall plans, once, to read again from before the lease began, when a possible copy turns up so early that its
+// original may lie there. Consume handles none of those messages, but can then recognise their copies. Otherwise a
+// lease that began inside a batch would see that batch's copy only in part: 3,4 and then 1,2,5.
+func (c *cursor) shouldRecall(copied remoting.Record, oldest int64) bool {
+	if c.recalled {
+		return false
+	}
+	reach := min(recallMessages, 1+recallBytes/(len(copied.Body)+len(copied.Properties)+1))
+	c.recall = max(oldest, copied.Offset-int64(reach))
+	c.recalling, c.recalled = c.recall < c.start, true
+	return c.recalling
+}
+
+// wants filters again, because the broker compares only the hashes of tags.
+func (c *cursor) wants(msg *driver.Message) bool {
+	tags := c.puller.Filter.Tags
+	if len(tags) == 0 {
+		return true
+	}
+	tag, _ := msg.Header(codec.PropertyTag)
+	return slices.Contains(tags, string(tag))
+}
+
+// setKey returns why the message cannot be handled. Its key is then empty if it cannot be known.
+func (c *cursor) setKey(msg *driver.Message, unreadable error) (err error) {
+	key := c.member.cfg.Key
+	if key == nil {
+		return unreadable
+	}
+	given := *msg
+	if msg.Key = nil; unreadable != nil {
+		given.Value = nil
+	}
+	defer func() {
+		if cause := recover(); cause != nil && unreadable == nil {
+			unreadable = fmt.Errorf("SourceConfig.Key panicked at offset %d: %v", msg.Origin.Offset, cause)
+		}
+		err = unreadable
+	}()
+	msg.Key = key(given)
+	return nil
+}
+
+// rereader returns [driver.Extras.Reread], which has a cursor of its own.
+func (l *lease) rereader() func(context.Context, int64, int64, []driver.Message) (driver.Fetched, error) {
+	c := &cursor{lease: l, messageSize: assumedSize, recalled: true}
+	return func(ctx context.Context, from, to int64, spare []driver.Message) (driver.Fetched, error) {
+		c.start, c.next = from, from
+		c.end.Store(max(to, from+1)) // so that it never waits for new messages
+		b := batch{Fetched: driver.Fetched{Messages: spare}}
+		err := c.read(ctx, &b)
+		if err == nil && c.next == from {
+			err = errReplaced
+		}
+		if l.endsOn(err) {
+			return driver.Fetched{}, errors.Join(errors.New("the lease is ending"), err)
+		}
+		b.Next = c.next
+		return b.Fetched, err
+	}
+}

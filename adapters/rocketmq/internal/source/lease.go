@@ -1,0 +1,196 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/evenkeel/evenkeel/internal/remoting"
+	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/orderly/driver"
+)
+
+const saveEvery = 500 * time.Millisecond
+
+// lease is one stretch of serving a locked queue. Its progress only grows, so to go on at another offset it is revoked.
+type lease struct {
+	*claim
+	lock   *lock
+	puller *remoting.Puller
+	revoke context.CancelFunc
+
+	saved atomic.Int64
+	// unchecked says that an offset was saved since the queue was last found to be the one that it belongs to.
+	unchecked atomic.Bool
+	// replaced says that the queue no longer holds what was read from it, so its offsets mean nothing.
+	replaced atomic.Bool
+}
+
+func (c *claim) serve(wanted context.Context, lock *lock, puller *remoting.Puller) (served bool, err error) {
+	m := c.member
+	ctx, revoke := context.WithCancel(wanted)
+	defer revoke()
+	l := &lease{claim: c, lock: lock, puller: puller, revoke: revoke}
+	start, err := l.begin(ctx)
+	if err != nil {
+		return false, err
+	}
+	c.history.owner.Store(true)
+	c.lease.Store(l)
+	defer c.lease.Store(nil)
+	if c.reset.Load() != nil { // it came before there was a lease to revoke
+		revoke()
+	}
+
+	r := newReader(l, start)
+	var watching sync.WaitGroup
+	watching.Go(func() { l.watch(ctx, r) })
+	m.leases.Add(1)
+	m.host.Serve(driver.Lease{
+		Queue: c.name, Saved: driver.Progress{Next: start}, SaveEvery: saveEvery, Revoked: ctx.Done(), Lost: lock.held.Done(),
+		Fetch: func(ctx context.Context, spare []driver.Message) (driver.Fetched, error) {
+			fetched, err := r.fetch(ctx, spare)
+			if l.endsOn(err) {
+				<-ctx.Done() // this is not a fault of its own to report
+				return driver.Fetched{}, ctx.Err()
+			}
+			return fetched, err
+		},
+		Save:   l.saveProgress,
+		Extras: driver.Extras{HiddenKeys: m.cfg.Key == nil, Unread: r.unread, Reread: l.rereader(), Peers: c.peers},
+	})
+	m.leases.Add(-1)
+	revoke()
+	watching.Wait()
+	if err := l.end(); err != nil {
+		return true, err
+	}
+	if wanted.Err() != nil {
+		c.history.clear() // the next owner has an offset that is known to be good
+	}
+	return true, nil
+}
+
+// begin returns where to read from. The offset is read only now: the last owner saved before it unlocked.
+func (l *lease) begin(ctx context.Context) (int64, error) {
+	if err := l.applyStart(ctx); err != nil {
+		return 0, err
+	}
+	saved, err := l.puller.Conn.SavedOffset(ctx, l.puller.Group, l.queue)
+	if err != nil {
+		return 0, err
+	}
+	l.saved.Store(saved)
+	if err := l.correct(ctx); err != nil {
+		return 0, err
+	}
+	start := l.history.rescanFrom(l.saved.Load())
+	if err := l.history.markBefore(ctx, l.puller, start); err != nil {
+		return 0, err
+	}
+	if saved == 0 { // perhaps nothing is saved, and 4.x refuses to reset a group with such a queue
+		err = l.save(ctx, l.saved.Load())
+	}
+	return start, err
+}
+
+// end leaves an offset that holds for the queue as it is now.
+func (l *lease) end() (err error) {
+	if err = l.lock.check(); err != nil || !l.unchecked.Load() && !l.replaced.Load() && l.reset.Load() == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(l.lock.held, driver.SaveTimeout)
+	defer cancel()
+	_ = retry.Default().Persist(ctx, func() error {
+		if err = l.correct(ctx); remoting.Refused(err, remoting.TopicNotExist) {
+			return retry.Final(err)
+		}
+		return err
+	}, func(error) {})
+	return errors.Join(err, l.lock.check())
+}
+
+// correct saves another offset if an operator has asked for one, or if the queue is not the one that was read.
+func (l *lease) correct(ctx context.Context) error {
+	if reset := l.reset.Load(); reset != nil {
+		if err := l.save(ctx, *reset); err != nil {
+			return err
+		}
+		l.reset.CompareAndSwap(reset, nil)
+		l.history.clear()
+	}
+	saved := l.saved.Load()
+	verdict, err := l.history.compare(ctx, l.puller, saved)
+	if err != nil || verdict.cause == "" {
+		return err
+	}
+	to := min(saved, verdict.sameUpTo)
+	if err := l.save(ctx, to); err != nil {
+		return err
+	}
+	l.member.log.Error("rocketmq: "+verdict.cause+", so the broker has lost messages or the topic was made anew; going back",
+		"queue", l.name.String(), "from", saved, "to", to)
+	l.history.forgetFrom(to)
+	return nil
+}
+
+func (l *lease) saveProgress(ctx context.Context, progress driver.Progress) error {
+	if reset := l.reset.Load(); reset != nil {
+		return l.save(ctx, *reset)
+	}
+	if l.replaced.Load() {
+		return nil
+	}
+	defer l.unchecked.Store(true)
+	return l.save(ctx, progress.Next)
+}
+
+func (l *lease) save(ctx context.Context, offset int64) error {
+	if err := l.lock.check(); err != nil {
+		return err
+	}
+	err := l.puller.Conn.SaveOffset(ctx, l.puller.Group, l.queue, offset)
+	if err == nil {
+		l.saved.Store(offset)
+	}
+	return err
+}
+
+// endsOn acts on what reading has found out, and reports whether the lease is ending.
+func (l *lease) endsOn(err error) bool {
+	switch {
+	case errors.Is(err, errReplaced):
+		l.replaced.Store(true)
+		l.revoke()
+	case errors.Is(err, remoting.ErrNotMaster):
+		// The new master has none of the locks. Queues that have not noticed yet must stop too.
+		for _, other := range l.member.currentLeases() {
+			if other.queue.BrokerName == l.queue.BrokerName && other.puller.Conn == l.puller.Conn {
+				other.lock.lose(err)
+			}
+		}
+	}
+	return l.lock.check() != nil || l.replaced.Load() || l.reset.Load() != nil
+}
+
+// watch pulls while a pause or a full buffer keeps the reader from doing so. Only a pull learns of a reset, and skipping
+// a message that blocks its queue is what operators reset for.
+func (l *lease) watch(ctx context.Context, r *reader) {
+	for retry.Sleep(ctx, refreshEvery) {
+		if r.fetching.Load() {
+			continue
+		}
+		bounds, err := l.puller.Bounds(ctx, r.position.Load())
+		if err == nil {
+			r.end.Store(bounds.End)
+			if l.unchecked.Swap(false) {
+				if err = l.history.verify(ctx, l.puller); err != nil {
+					l.unchecked.Store(true)
+				}
+			}
+		}
+		l.endsOn(err) // other faults are for the reader and the link to report
+	}
+}

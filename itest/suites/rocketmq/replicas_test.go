@@ -1,0 +1,153 @@
+//go:build containers
+
+package rocketmq_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/evenkeel/evenkeel/internal/remoting"
+	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/itest/ordercheck"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// The cases take turns, because each stops a server. The kit's brokers keep their files under /tmp/itest.
+func TestMasterWithASlave(t *testing.T) {
+	t.Parallel()
+	versions := []string{newest}
+	if *wide {
+		versions = append(versions, oldest)
+	}
+	for _, version := range versions {
+		t.Run(version, func(t *testing.T) {
+			cfg := itest.RocketMQConfig{Version: version, Replication: itest.RocketMQSlave}
+			c := own(t, cfg)
+			t.Run("SendsWaitForTheSlave", func(t *testing.T) { sendsWaitForTheSlave(t, cluster{t: t, RocketMQ: c.RocketMQ}) })
+		})
+	}
+}
+
+func sendsWaitForTheSlave(t *testing.T, c cluster) {
+	const keys, each = 50, 100
+	tp, slave := c.newTopic(1), c.Brokers()[1]
+	m := tp.join(orderly.ConsumerConfig{}, tp.checked(0))
+	producer := tp.producer(orderly.ProducerConfig{})
+	tp.send(producer, tp.numbered(keys, 1)...)
+
+	must(t, slave.Stop(patient(t)))
+	var acknowledged sync.WaitGroup
+	restarted := make(chan struct{})
+	for _, msg := range tp.numbered(keys, each) {
+		acknowledged.Add(1)
+		must(t, producer.SendAsync(patient(t), msg, func(err error) {
+			defer acknowledged.Done()
+			select {
+			case <-restarted:
+			default:
+				err = errors.Join(err, errors.New("a send ended without the slave"))
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		}))
+	}
+	await(t, "the master to have a batch", func() bool { return len(m.handled()) > keys })
+	time.Sleep(8 * time.Second) // two of the broker's timeouts
+	close(restarted)
+	must(t, slave.Start(patient(t)))
+	must(t, producer.Flush(patient(t)))
+	acknowledged.Wait()
+	tp.verify()
+
+	// No other client sees a copy either, and the slave has it all.
+	for _, addr := range c.BrokerAddrs() {
+		conn, end := c.dial(addr), int64(0)
+		await(t, addr+" to have every message", func() bool {
+			end, _ = conn.EndOffset(patient(t), remoting.Queue{Topic: tp.name, BrokerName: "broker-a"})
+			return end >= keys*(each+1)
+		})
+		if end != keys*(each+1) {
+			t.Errorf("%s has %d messages, want %d", addr, end, keys*(each+1))
+		}
+	}
+}
+
+func TestSlaveActingAsMasterIsRead(t *testing.T) {
+	t.Parallel()
+	c := own(t, itest.RocketMQConfig{
+		Version: newest, Replication: itest.RocketMQSlave,
+		Settings:           map[string]string{"enableSlaveActingMaster": "true", "slaveReadEnable": "true"},
+		NameServerSettings: map[string]string{"supportActingMaster": "true", "notifyMinBrokerIdChanged": "true"},
+	})
+	tp := c.newTopic(2)
+	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(20, 5)...)
+	must(t, c.Brokers()[0].Kill(patient(t)))
+	tp.join(orderly.ConsumerConfig{}, tp.checked(0))
+	tp.verify()
+}
+
+// The broker is killed, and the end of its commit log is wiped, as by a power cut before a flush.
+func TestLostTailIsNotSkippedOnceRefilled(t *testing.T) {
+	t.Parallel()
+	c := own(t, itest.RocketMQConfig{})
+	tp, broker := c.newTopic(1), c.Brokers()[0]
+	network := tp.behindNetwork()
+	m, producer := tp.join(orderly.ConsumerConfig{}, nil), tp.producer(orderly.ProducerConfig{})
+	kept, lost, refill := tp.texts("kept", 100), tp.texts("lost", 60), tp.texts("new", 200)
+	tp.send(producer, kept...)
+	m.awaitHandled(100)
+	tp.send(producer, lost...)
+	m.awaitHandled(160)
+	await(t, "the broker to have the offset on disk", func() bool {
+		_, err := broker.Exec(patient(t), "grep", "-q", ":160", "/tmp/itest/store/config/consumerOffset.json")
+		return err == nil
+	})
+
+	first, _, err := (&remoting.Puller{Conn: c.dial(c.BrokerAddrs()[0]), Group: "g", Queue: remoting.Queue{Topic: tp.name}}).At(patient(t), 100)
+	must(t, err)
+	heal := network.Refuse()
+	network.Cut()
+	_, err = broker.Exec(patient(t), "dd", "if=/dev/zero", "of=/tmp/itest/store/commitlog/00000000000000000000", "conv=notrunc",
+		"oflag=seek_bytes", "bs=1M", "count=1", fmt.Sprint("seek=", first.Stamp.Position))
+	must(t, err)
+	must(t, broker.Kill(patient(t)))
+	must(t, broker.Start(patient(t)))
+	tp.send(producer, refill...)
+	heal()
+
+	equal(t, "the messages", values(m.awaitHandled(360)), values(slices.Concat(kept, lost, refill)))
+	m.awaitLogged("going back")
+}
+
+func TestPlannedSwitchKeepsEachKeyWithOneMember(t *testing.T) {
+	t.Parallel()
+	c := own(t, itest.RocketMQConfig{Version: newest, Replication: itest.RocketMQController})
+	tp := c.newTopic(4)
+	slow := func(owner int) orderly.Handler {
+		return func(ctx context.Context, msg orderly.Message) error {
+			call := tp.check.Begin(owner, msg.Key, ordercheck.Seq(msg.Value))
+			time.Sleep(50 * time.Millisecond)
+			call.End(ctx.Err() == nil)
+			return ctx.Err()
+		}
+	}
+	members := []*member{tp.join(orderly.ConsumerConfig{}, slow(1)), tp.join(orderly.ConsumerConfig{}, slow(2))}
+	await(t, "two queues each", func() bool { return len(members[0].queues()) == 2 && len(members[1].queues()) == 2 })
+	// All is sent first, since the switch itself can lose sends. The backlog keeps both members busy throughout.
+	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(8, 600)...)
+	must(t, c.SwitchMaster(patient(t), "broker-a"))
+	if handled, sent := tp.check.Progress(); handled == sent {
+		t.Error("the backlog was over before the switch")
+	}
+	members = append(members, tp.join(orderly.ConsumerConfig{}, slow(3)))
+	tp.verify(ordercheck.Repeated)
+	for _, m := range members[:2] {
+		m.awaitLogged("giving up the queues of the old one")
+	}
+}
