@@ -73,17 +73,18 @@ func (r *compactGroup) Previous() Plan { return r.draft.previousPlan() }
 
 func (r *compactGroup) Allocate(s Strategy) (Plan, error) { return r.draft.run(s) }
 
-func (r *compactGroup) IDs(plan Plan) (byMember []map[string][]int, queues int) {
+func (r *compactGroup) IDs(plan Plan) (of func(member int) map[string][]int, queues int) {
 	t, d := &plan.table, &r.draft
-	byMember = make([]map[string][]int, len(d.members))
-	ids := make([]int, len(plan.owned.items))
-	var ends []int // where each of a member's topics ends
+	owned := make([][]int32, len(d.members))
 	for theirs, m := range d.membersIn(plan) {
-		if m == none {
-			continue
+		if m != none {
+			owned[d.listedAt[m]] = plan.owned.of(int32(theirs))
+			queues += len(owned[d.listedAt[m]])
 		}
-		rows := plan.owned.of(int32(theirs))
-		ends = ends[:0]
+	}
+	return func(member int) map[string][]int {
+		rows := owned[member]
+		ids, ends := make([]int, len(rows)), make([]int, 0, 128) // where each topic ends
 		for i := 0; i < len(rows); ends = append(ends, i) {
 			i += t.idsOfSpan(ids[i:], rows[i:])
 		}
@@ -91,10 +92,8 @@ func (r *compactGroup) IDs(plan Plan) (byMember []map[string][]int, queues int) 
 		for _, to := range ends {
 			byTopic[t.spans[t.spanOf[rows[from]]].topic], from = ids[from:to:to], to
 		}
-		byMember[d.listedAt[m]], ids = byTopic, ids[len(rows):]
-		queues += len(rows)
-	}
-	return byMember, queues
+		return byTopic
+	}, queues
 }
 
 // idsOfSpan writes to ids the IDs of the sorted rows, as far as those are in the span of the first, and returns how many.

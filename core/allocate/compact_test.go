@@ -63,8 +63,8 @@ func TestCompactGroupAgreesWithGroup(t *testing.T) {
 					want[q.Topic] = append(want[q.Topic], q.ID)
 					unlisted--
 				}
-				if !reflect.DeepEqual(got[i], want) {
-					t.Fatalf("%s, seed %d: IDs gave %v, want %v", s.Name(), seed, got[i], want)
+				if !reflect.DeepEqual(got(i), want) {
+					t.Fatalf("%s, seed %d: IDs gave %v, want %v", s.Name(), seed, got(i), want)
 				}
 			}
 			if unlisted != 0 {
@@ -86,8 +86,8 @@ func TestCompactGroupHistory(t *testing.T) {
 	if got := r.Previous(); !samePlan(got, mustPlan(t, map[string][]allocate.Queue{"a": q[:1], "b": {q[1], q[4]}, "c": nil})) {
 		t.Errorf("the history is %v", maps.Collect(got.All()))
 	}
-	if ids, n := r.IDs(old); n != 3 || !reflect.DeepEqual(ids, []map[string][]int{{"t": {2}}, {"t": {0, 1}}, nil}) {
-		t.Errorf("the IDs of a plan with other members are %v, %d", ids, n)
+	if ids, n := r.IDs(old); n != 3 || !reflect.DeepEqual([]map[string][]int{ids(0), ids(1), ids(2)}, []map[string][]int{{"t": {2}}, {"t": {0, 1}}, {}}) {
+		t.Errorf("the IDs of a plan with other members are %v, %v and %v; %d in all", ids(0), ids(1), ids(2), n)
 	}
 }
 

@@ -82,8 +82,8 @@ func (p *placer) addAudience(a audience) {
 		}
 	}
 	slices.Sort(s.byWeight)
-	slices.SortStableFunc(s.byWeight, func(a, b flow.Node) int { return cmp.Compare(p.weightOf(b), p.weightOf(a)) })
-	inZone[nowhere], s.heaviest = s.byWeight, p.weightOf(s.byWeight[0])
+	slices.SortStableFunc(s.byWeight, func(a, b flow.Node) int { return cmp.Compare(p.weights[b], p.weights[a]) })
+	inZone[nowhere], s.heaviest = s.byWeight, p.weights[s.byWeight[0]]
 
 	for _, rows := range a.topics {
 		t := p.addTopic(s, p.order[rows.from:rows.to])
@@ -100,8 +100,6 @@ func (p *placer) addAudience(a audience) {
 		p.subscribes[p.quotas[node].member] = false
 	}
 }
-
-func (p *placer) weightOf(member flow.Node) int64 { return p.weights[member] }
 
 func (p *placer) addTopic(s *subscribers, rows []int32) *topic {
 	p.topics = append(p.topics, topic{
@@ -150,17 +148,32 @@ func (p *placer) batchesOf(rows []int32) []batch {
 // dueAQueue returns the members whose share of t is one queue or more.
 func (p *placer) dueAQueue(t *topic) []flow.Node {
 	n := 0
-	for n < len(t.byWeight) && t.size*p.weightOf(t.byWeight[n]) >= t.weight {
+	for n < len(t.byWeight) && t.size*p.weights[t.byWeight[n]] >= t.weight {
 		n++
 	}
 	return t.byWeight[:n]
 }
 
 func (p *placer) addPlainShares(t *topic) {
+	var (
+		s       share
+		weight  int64 // that s is for
+		settled int32
+	)
 	for _, m := range p.countHeld(t.batches[0].rows) {
-		p.addPlainShare(t, m, p.tallies[m].held, 0)
-		p.tallies[m].held = 0
+		node, held := p.memberNode[m], p.tallies[m].held
+		if p.tallies[m].held = 0; p.weights[node] != weight {
+			s, weight = p.shareOf(t, m), p.weights[node]
+		}
+		if p.givesNothing != nil && p.givesNothing[m] && held == s.most() {
+			t.sharers.add(node)
+			p.net.Supply(node, held)
+			settled += held
+		} else {
+			p.addPlainShare(t, m, held, 0)
+		}
 	}
+	p.net.Supply(t.batches[0].node, -settled)
 	for _, node := range p.dueAQueue(t) {
 		if !t.sharers.has(node) {
 			p.addPlainShare(t, p.quotas[node].member, 0, 0)
@@ -172,11 +185,6 @@ func (p *placer) addPlainShares(t *topic) {
 func (p *placer) addPlainShare(t *topic, m, held, atLeast int32) {
 	s := p.shareOf(t, m)
 	t.sharers.add(p.memberNode[m])
-	if p.givesNothing != nil && p.givesNothing[m] && held == s.most() {
-		p.net.Supply(t.batches[0].node, -held)
-		p.net.Supply(p.memberNode[m], held)
-		return
-	}
 	p.links = append(p.links, link{m, held, s})
 	p.net.AddConvexEdge(t.batches[0].node, p.memberNode[m], max(s.clamp(held), atLeast))
 }
@@ -232,7 +240,7 @@ func (p *placer) connectShare(t *topic, m int32, node, sender flow.Node) {
 }
 
 func (p *placer) shareOf(t *topic, m int32) share {
-	return newShare(t.size, p.weightOf(p.memberNode[m]), t.weight, t.heaviest)
+	return newShare(t.size, p.weights[p.memberNode[m]], t.weight, t.heaviest)
 }
 
 // UnitCost implements flow.Model.

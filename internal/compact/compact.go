@@ -35,7 +35,7 @@ type Group[Plan, Strategy any] interface {
 	Previous() Plan
 	// Allocate runs the strategy.
 	Allocate(Strategy) (Plan, error)
-	// IDs returns plan as Kafka clients take it: for each member, the sorted queue IDs of each topic that it has any
-	// of. It also returns how many queues that is. The result is the caller's own.
-	IDs(plan Plan) (byMember []map[string][]int, queues int)
+	// IDs reads plan as Kafka clients take it. The function returns the sorted queue IDs of each topic that a member has
+	// any of, as the caller's own, and is safe for concurrent use. queues is how many all members have.
+	IDs(plan Plan) (of func(member int) map[string][]int, queues int)
 }

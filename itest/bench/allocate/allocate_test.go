@@ -5,6 +5,9 @@ package allocate_test
 import (
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/core/allocate"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
 )
@@ -30,6 +33,14 @@ func BenchmarkSticky(b *testing.B) {
 	shuffled := oneTopic
 	shuffled.shuffled = true
 	againstFranzGo(b, "shuffled/", shuffled, 41)
+}
+
+// BenchmarkCooperative is the first round of a cooperative rebalance through franz-go's hook, which the Source uses too.
+func BenchmarkCooperative(b *testing.B) {
+	g := manyTopics.group()
+	g.withheld = len(g.partitions) / len(g.members)
+	ours := func() kgo.GroupBalancer { return kafka.FranzBalancer(allocate.Sticky(), g.members[0].config) }
+	measure.Costs(b, "ms", 9, viaFranzGo(b, "evenkeel", g, ours), viaFranzGo(b, "franz", g, kgo.CooperativeStickyBalancer))
 }
 
 // Target: x-roundrobin of 1 or more. On many topics RoundRobin moves nothing, because it leaves the newcomer and half the

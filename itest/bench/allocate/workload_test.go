@@ -42,6 +42,7 @@ type group struct {
 	members    []member
 	partitions []kafkago.Partition
 	sizes      map[string]int32
+	withheld   int // the most partitions that a cooperative round may leave without an owner
 }
 
 func (w workload) group() group {
@@ -107,7 +108,7 @@ func ownersOf[ID int | int32](b *testing.B, g group, plan map[string]map[string]
 			}
 		}
 	}
-	if assigned != len(g.partitions) {
+	if assigned < len(g.partitions)-g.withheld {
 		b.Fatalf("%d of %d partitions have an owner", assigned, len(g.partitions))
 	}
 	return o
@@ -194,19 +195,24 @@ func roundRobin(b *testing.B, g group) measure.Contender {
 	})
 }
 
-// franzGo runs franz-go's eager sticky balancer, from the members' bytes to its plan. Like ours, it is not charged for
-// encoding the answer. It has no weights, and its racks cannot be set from outside a client, so it ignores both.
+// franzGo runs franz-go's eager sticky balancer. It has no weights, and its racks cannot be set from outside a client, so
+// it ignores both.
 func franzGo(b *testing.B, g group) measure.Contender {
-	balancer := kgo.StickyBalancer()
+	return viaFranzGo(b, "franz", g, kgo.StickyBalancer)
+}
+
+// viaFranzGo runs a franz-go balancer, from the members' bytes to its plan. It is not charged for encoding the answer.
+func viaFranzGo(b *testing.B, name string, g group, newBalancer func() kgo.GroupBalancer) measure.Contender {
 	joins := func(members []member, owned map[string]map[string][]int32) []kmsg.JoinGroupResponseMember {
 		joins := make([]kmsg.JoinGroupResponseMember, len(members))
 		for i, m := range members {
-			joins[i] = kmsg.JoinGroupResponseMember{MemberID: m.id, ProtocolMetadata: balancer.JoinGroupMetadata(m.topics, owned[m.id], 1)}
+			joins[i] = kmsg.JoinGroupResponseMember{MemberID: m.id, ProtocolMetadata: newBalancer().JoinGroupMetadata(m.topics, owned[m.id], 1)}
 		}
 		return joins
 	}
+	leader := newBalancer()
 	assign := func(joins []kmsg.JoinGroupResponseMember) map[string]map[string][]int32 {
-		members, _, err := balancer.MemberBalancer(joins)
+		members, _, err := leader.MemberBalancer(joins)
 		if err != nil {
 			b.Fatal(err)
 		}
@@ -218,5 +224,7 @@ func franzGo(b *testing.B, g group) measure.Contender {
 	}
 	first := assign(joins(g.settled(), nil))
 	next := joins(g.members, first)
-	return contender(b, "franz", g, ownersOf(b, g, first), func() {}, func() map[string]map[string][]int32 { return assign(next) })
+	return contender(b, name, g, ownersOf(b, g, first), func() { leader = newBalancer() }, func() map[string]map[string][]int32 {
+		return assign(next)
+	})
 }

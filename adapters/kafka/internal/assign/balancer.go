@@ -218,7 +218,7 @@ func (b *Balancer) assign(members []kafkago.GroupMember, partitions []kafkago.Pa
 	if assigned < len(partitions) {
 		b.logger.Warn("kafka: the strategy leaves partitions unread", "protocol", b.ProtocolName(), "unread", len(partitions)-assigned)
 	}
-	return roster.assignments(shares), nil
+	return roster.assignments(shares, assigned), nil
 }
 
 // Close ends any question that the balancer is putting to Brokers, and stops it

@@ -126,6 +126,17 @@ func (g *balancerGroup) expectLog(text string) {
 	}
 }
 
+func TestBalancerDividesALargeGroupAmongCores(t *testing.T) {
+	g := newGroup(t, allocate.Sticky(), 7001, "a", "b", "c")
+	slices.SortFunc(g.partitions[100:], func(a, b kafkago.Partition) int { return 10_000*strings.Compare(a.Topic, b.Topic) + a.ID - b.ID })
+	for member := range 7 {
+		g.add(fmt.Sprint(member), Config{})
+	}
+	g.rebalance()
+	g.add("new", Config{})
+	g.expectMoves("a join", 3*7001/8)
+}
+
 func TestBalancerLeaderRemembers(t *testing.T) {
 	g := newGroup(t, allocate.Sticky(), 500, "a", "b")
 	for i := range 100 {

@@ -168,28 +168,8 @@ func (r *round) Balance(group *kgo.ConsumerBalancer, counts map[string]int32) kg
 		return stock.Balance(group, counts)
 	}
 	assignments := r.balancer.AssignGroups(members, r.partitions)
-	group.EachMember(func(member *kmsg.JoinGroupResponseMember, _ *kmsg.ConsumerMemberMetadata) {
-		for topic, partitions := range assignments[member.MemberID] {
-			plan.AddPartitions(member, topic, convert[int32](partitions))
-		}
-	})
-	withheld := false
-	if r.cooperative {
-		planned := countPartitions(plan)
-		plan.AdjustCooperative(group)
-		withheld = countPartitions(plan) < planned
-	}
-	r.balancer.planned(r.cooperative, withheld)
+	r.balancer.planned(r.cooperative, fillPlan(plan, group, assignments, r.cooperative))
 	return plan
-}
-
-func countPartitions(plan *kgo.BalancePlan) (n int) {
-	for _, topics := range plan.AsMemberIDMap() {
-		for _, partitions := range topics {
-			n += len(partitions)
-		}
-	}
-	return n
 }
 
 func isHolding(member kafkago.GroupMember) bool {
@@ -199,7 +179,11 @@ func isHolding(member kafkago.GroupMember) bool {
 
 // franzPartitions lists the partitions as franz-go knows them.
 func franzPartitions(info kgo.BalanceInfo, counts map[string]int32) (partitions []kafkago.Partition) {
-	topics, brokers := info.Topics(), info.Brokers()
+	topics, brokers, total := info.Topics(), info.Brokers(), 0
+	for _, count := range counts {
+		total += int(max(count, 0))
+	}
+	partitions = make([]kafkago.Partition, 0, total)
 	for _, topic := range slices.Sorted(maps.Keys(counts)) {
 		known := topics[topic].Partitions
 		for id := range int(counts[topic]) {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"iter"
 	"maps"
+	"runtime"
 	"slices"
+	"sync"
 
 	kafkago "github.com/segmentio/kafka-go"
 
@@ -80,20 +82,41 @@ func (z *zoneFinder) of(partition *kafkago.Partition) string {
 
 // runs lists partitions as runs. With nil zones it joins them and leaves their replicas unread, which is much faster.
 func runs(partitions []kafkago.Partition, zones *zoneFinder) iter.Seq[compact.Run] {
-	return func(yield func(compact.Run) bool) {
-		for rest := partitions; len(rest) > 0; {
-			run := compact.Run{Topic: rest[0].Topic, First: rest[0].ID, Count: 1}
-			if zones == nil {
-				run.Count = runLength(rest)
-			} else {
-				run.Zone = zones.of(&rest[0])
+	if zones != nil {
+		return func(yield func(compact.Run) bool) {
+			for i := range partitions {
+				if p := &partitions[i]; !yield(compact.Run{Topic: p.Topic, First: p.ID, Count: 1, Zone: zones.of(p)}) {
+					return
+				}
 			}
-			if !yield(run) {
-				return
-			}
-			rest = rest[run.Count:]
 		}
 	}
+	lengths := make([]int32, len(partitions)) // at the start of each run
+	inParts(len(partitions), len(partitions), func(from, to int) {
+		for i := from; i < to; i += int(lengths[i]) {
+			lengths[i] = int32(runLength(partitions[i:to]))
+		}
+	})
+	return func(yield func(compact.Run) bool) {
+		for i := 0; i < len(partitions); i += int(lengths[i]) {
+			if !yield(compact.Run{Topic: partitions[i].Topic, First: partitions[i].ID, Count: int(lengths[i])}) {
+				return
+			}
+		}
+	}
+}
+
+// inParts divides n items among cores if they stand for many partitions. Reading kafka-go's partitions and filling its
+// maps are bound by memory, and take longer than the plan itself.
+func inParts(n, partitions int, do func(from, to int)) {
+	const leastPart = 10_000
+	parts := max(min(partitions/leastPart, runtime.GOMAXPROCS(0)), 1)
+	var others sync.WaitGroup
+	defer others.Wait()
+	for part := 1; part < parts; part++ {
+		others.Go(func() { do(n*part/parts, n*(part+1)/parts) })
+	}
+	do(0, n/parts)
 }
 
 // runLength counts how many of the first partitions are of one topic and have consecutive ids.
@@ -179,7 +202,13 @@ func (r *roster) addHistory(rebalance compactGroup, remembered allocate.Plan) {
 }
 
 // assignments puts each member's partitions under its member id.
-func (r *roster) assignments(shares []map[string][]int) kafkago.GroupMemberAssignments {
+func (r *roster) assignments(shareOf func(member int) map[string][]int, partitions int) kafkago.GroupMemberAssignments {
+	shares := make([]map[string][]int, len(r.members))
+	inParts(len(shares), partitions, func(from, to int) {
+		for member := from; member < to; member++ {
+			shares[member] = shareOf(member)
+		}
+	})
 	assignments := make(kafkago.GroupMemberAssignments, len(shares))
 	for i, share := range shares {
 		assignments[r.memberIDs[i]] = share

@@ -133,6 +133,11 @@ func (t *topics) plan(names []string) (all []kafkago.Partition) {
 		t.lookSoon() // the group must not wait for the answer; it rebalances again if that differs
 	}
 	planned := make(map[string]int, len(names))
+	total := 0
+	for _, name := range names {
+		total += len(t.partitions(name))
+	}
+	all = make([]kafkago.Partition, 0, total)
 	for _, name := range names {
 		partitions := t.partitions(name)
 		planned[name] = len(partitions)
