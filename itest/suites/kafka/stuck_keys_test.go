@@ -203,7 +203,7 @@ func TestNoKeyWaitsForTwentyThatFail(t *testing.T) {
 			sizes = append(sizes, size.(float64))
 		}
 		t.Logf("%d messages passed %d of failing keys; live MiB by tenth: %.0f", handled.Load(), k.hot, sizes)
-		if sizes[8] > max(sizes[0], sizes[1], sizes[2])*1.25 {
+		if sizes[8] > max(sizes[0], sizes[1], sizes[2])+12 {
 			t.Error("memory grew")
 		}
 	}
