@@ -37,35 +37,32 @@ func (pr *problem) orderFollowers(placed table) {
 	}
 }
 
-// The bounds of swapFollowers: its tries in all, and the tries in vain for each partition after which it stops.
-const maxSwaps, swapPatience = 500_000, 200
+// The bounds of swapFollowers.
+const (
+	maxSwaps       = 500_000 // tries in all
+	swapPatience   = 200     // tries in vain, for each partition, after which it stops
+	maxSwapBrokers = 1024    // its table has a count for each pair
+)
 
 // swapFollowers evens out the heirs further, where a plan had a free choice of followers. It tries random exchanges of
 // followers within a topic, which leave every count as it is, and keeps those that help and cost no copy.
 func (pr *problem) swapFollowers(placed table) (swapped bool) {
 	type choice struct{ partition, topic int32 }
 	var choices []choice
-	heirs := heirCounts{}
-	for leader, outside := range pr.outsideHeirs {
-		for _, heir := range outside {
-			heirs.add([]int32{int32(leader), heir}, 1)
-		}
-	}
 	for topic, end := range pr.firstPartition[1:] {
-		first := pr.firstPartition[topic]
-		for p := first; p < end; p++ {
+		for p := pr.firstPartition[topic]; p < end && end-pr.firstPartition[topic] > 1; p++ {
 			row, was := placed.row(p), pr.current.row(p)
-			if len(row) == 1 {
-				continue
-			}
-			heirs.add(row, 1)
 			left := slices.ContainsFunc(was, func(b int32) bool { return !slices.Contains(row, b) })
-			if end-first > 1 && (pr.unborn || left || len(row) > len(was)) {
+			if len(row) > 1 && (pr.unborn || left || len(row) > len(was)) {
 				choices = append(choices, choice{p, int32(topic)})
 			}
 		}
 	}
+	if len(choices) == 0 || len(pr.brokers) > maxSwapBrokers {
+		return false
+	}
 
+	heirs := pr.countHeirs(placed)
 	r := pr.newReplicaRules(placed, constraints{})
 	follower := func(p int32) int32 { return placed.first(p) + 1 + r.random.Int32N(int32(len(placed.row(p))-1)) }
 	saved := func(slot, to int32) int { // copies
@@ -98,37 +95,52 @@ func count(row []int32, b int32) int {
 }
 
 // heirCounts counts partitions by leader and heir.
-type heirCounts map[[2]int32]int
+type heirCounts [][]int32
 
-// add returns the change in the sum of the squared counts.
-func (h heirCounts) add(row []int32, n int) int {
-	before := h[[2]int32(row)]
-	h[[2]int32(row)] = before + n
-	return n * (2*before + n)
+func (pr *problem) countHeirs(placed table) heirCounts {
+	h := make(heirCounts, len(pr.brokers))
+	for leader, outside := range pr.outsideHeirs {
+		h[leader] = make([]int32, len(h))
+		for _, heir := range outside {
+			h[leader][heir]++
+		}
+	}
+	for p := range placed.partitions {
+		if row := placed.row(p); len(row) > 1 {
+			h[row[0]][row[1]]++
+		}
+	}
+	return h
 }
 
-// rarest returns the leader with the follower that is its heir least often.
-func (h heirCounts) rarest(row []int32) []int32 {
-	return []int32{row[0], slices.MinFunc(row[1:], func(a, b int32) int { return h[[2]int32{row[0], a}] - h[[2]int32{row[0], b}] })}
+// add returns the change in the sum of the squared counts.
+func (h heirCounts) add(leader, heir, n int32) int32 {
+	h[leader][heir] += n
+	return n * (2*h[leader][heir] - n)
+}
+
+// rarest returns the follower that is the leader's heir least often.
+func (h heirCounts) rarest(row []int32) int32 {
+	return slices.MinFunc(row[1:], func(a, b int32) int { return int(h[row[0]][a] - h[row[0]][b]) })
 }
 
 // trySwap exchanges a follower of p with one of q, if that lets the two have rarer heirs.
 func (h heirCounts) trySwap(p, q []int32, x, y *int32) bool {
-	change := h.add(p, -1) + h.add(q, -1)
+	change := h.add(p[0], p[1], -1) + h.add(q[0], q[1], -1)
 	*x, *y = *y, *x
-	newP := h.rarest(p)
-	change += h.add(newP, 1)
-	newQ := h.rarest(q)
-	if change += h.add(newQ, 1); change < 0 {
-		moveToFront(p[1:], newP[1])
-		moveToFront(q[1:], newQ[1])
+	heirOfP := h.rarest(p)
+	change += h.add(p[0], heirOfP, 1)
+	heirOfQ := h.rarest(q)
+	if change += h.add(q[0], heirOfQ, 1); change < 0 {
+		moveToFront(p[1:], heirOfP)
+		moveToFront(q[1:], heirOfQ)
 		return true
 	}
 	*x, *y = *y, *x
-	h.add(newP, -1)
-	h.add(newQ, -1)
-	h.add(p, 1)
-	h.add(q, 1)
+	h[p[0]][heirOfP]--
+	h[q[0]][heirOfQ]--
+	h[p[0]][p[1]]++
+	h[q[0]][q[1]]++
 	return false
 }
 

@@ -107,6 +107,11 @@ func (pr *problem) countOutside(ids []int, replicas, leaders []int32) (moreRepli
 	return replicas, leaders
 }
 
+// onePartition reports whether a topic that is not fixed has only one, and so cannot be uneven.
+func (pr *problem) onePartition(topic int) bool {
+	return pr.firstPartition[topic+1]-pr.firstPartition[topic] == 1 && len(pr.outsideReplicas[topic]) == 0
+}
+
 func tally(load []int, brokers []int32) {
 	for _, b := range brokers {
 		if b != nowhere {

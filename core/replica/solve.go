@@ -21,7 +21,7 @@ func (pr *problem) solve(c constraints) *solution {
 	r.fill()
 	spread := level.Level(level.Task{
 		Rules: r, Brokers: len(pr.brokers), At: r.placed.at, Topics: pr.firstSlot,
-		Outside: pr.outsideReplicas, Base: pr.baseReplicas, Fixed: r.fixed, Preferred: r.leads,
+		Outside: pr.outsideReplicas, Base: pr.baseReplicas, Fixed: r.fixed, Preferred: r.leads, AlwaysEven: pr.onePartition,
 	})
 	s := pr.chooseLeaders(r.placed)
 	s.replicaSpread = spread
@@ -61,7 +61,7 @@ func (pr *problem) countNewLeaders(leaders []int32) (n int) {
 func (pr *problem) leaderTask(rules level.Rules, leaders []int32) level.Task {
 	return level.Task{
 		Rules: rules, Brokers: len(pr.brokers), At: leaders, Topics: pr.firstPartition,
-		Outside: pr.outsideLeaders, Base: pr.baseLeaders,
+		Outside: pr.outsideLeaders, Base: pr.baseLeaders, AlwaysEven: pr.onePartition,
 	}
 }
 

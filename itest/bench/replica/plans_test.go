@@ -13,12 +13,17 @@ import (
 )
 
 // cluster returns topics of 3 replicas as Kafka would stagger them, with sizes over three orders of magnitude. Their
-// numbers of partitions go round the given ones.
-func cluster(b *testing.B, list []replica.Broker, partitions int, topicSizes []int) (topics []replica.Topic) {
+// numbers of partitions go round the given ones. In a grown cluster each is on the brokers that there were in its day,
+// and half have 1 or 2 replicas.
+func cluster(b *testing.B, list []replica.Broker, partitions int, topicSizes []int, grown bool) (topics []replica.Topic) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for left := partitions; left > 0; {
 		n := min(left, topicSizes[len(topics)%len(topicSizes)])
-		t := replica.Topic{Layout: classic(b, list, replica.Spec{Partitions: n, Replicas: 3, StartIndex: random.IntN(1 << 16)})}
+		spec, then := replica.Spec{Partitions: n, Replicas: 3, StartIndex: random.IntN(1 << 16)}, list
+		if grown {
+			spec.Replicas, then = min(3, 1+random.IntN(4)), list[:6+random.IntN(len(list)-5)]
+		}
+		t := replica.Topic{Layout: classic(b, then, spec)}
 		for range n {
 			t.Bytes = append(t.Bytes, int64(1e6*math.Pow(1000, random.Float64())))
 		}
@@ -54,21 +59,23 @@ func BenchmarkPlans(b *testing.B) {
 	for _, shape := range []struct {
 		name       string
 		topicSizes []int
+		grown      bool
 	}{
-		{"mixed", []int{1, 3, 6, 6, 12, 12, 24, 50, 100}},
-		{"small", []int{2}},
-		{"single", []int{math.MaxInt}},
+		{"mixed", []int{1, 3, 6, 6, 12, 12, 24, 50, 100}, false},
+		{"grown", []int{1, 3, 6, 6, 12, 12, 24, 50, 100}, true},
+		{"small", []int{2}, false},
+		{"single", []int{math.MaxInt}, false},
 	} {
 		for _, partitions := range []int{100_000, 1_000_000} {
-			b.Run(fmt.Sprint(shape.name, "/", partitions), func(b *testing.B) { timePlans(b, partitions, shape.topicSizes) })
+			b.Run(fmt.Sprint(shape.name, "/", partitions), func(b *testing.B) { timePlans(b, partitions, shape.topicSizes, shape.grown) })
 		}
 	}
 }
 
-func timePlans(b *testing.B, partitions int, topicSizes []int) {
+func timePlans(b *testing.B, partitions int, topicSizes []int, grown bool) {
 	all := brokers(200, 3)
 	old := all[:160]
-	topics := cluster(b, old, partitions, topicSizes)
+	topics := cluster(b, old, partitions, topicSizes, grown)
 	layouts, skewed := make([]replica.Layout, len(topics)), slices.Clone(topics)
 	for i, t := range topics {
 		layouts[i], skewed[i].Layout = t.Layout, nil

@@ -42,6 +42,8 @@ type Task struct {
 	Fixed func(unit int32) bool
 	// Preferred reports the units that move only if moving others does not do.
 	Preferred func(unit int32) bool
+	// AlwaysEven reports the topics that no move can make uneven, which saves time if there are many.
+	AlwaysEven func(topic int) bool
 	// SkipTotals levels each topic and nothing more.
 	SkipTotals bool
 }
@@ -92,11 +94,19 @@ func (g *group) cell(b int32) *cell {
 func Level(t Task) Result {
 	l := &leveller{
 		Task: t, topic: newNetwork(&t), totals: newNetwork(&t),
-		all: FullSet(t.Brokers), cellOf: make([]*cell, t.Brokers), random: NewRandom(),
+		all: FullSet(t.Brokers), random: NewRandom(),
+		cellOf: make([]*cell, t.Brokers), loads: make([]int32, t.Brokers), sizes: make([]int32, t.Brokers),
 	}
+	var pooled []int
 	for topic := range len(t.Topics) - 1 {
-		l.levelTopic(l.gather(topic))
+		if t.AlwaysEven != nil && t.AlwaysEven(topic) {
+			pooled = append(pooled, topic)
+		} else {
+			l.levelTopic(l.gather(topic))
+		}
 	}
+	pool := l.gather(pooled...)
+	l.totals.add(pool)
 	for b, n := range t.Base {
 		l.totals.brokers[b].load += int32(n)
 	}
@@ -108,7 +118,9 @@ func Level(t Task) Result {
 	for _, b := range l.totals.brokers {
 		l.result.TotalSkew += int64(b.load) * int64(b.load)
 		for _, c := range b.cells {
-			l.result.TopicSkew += int64(c.load) * int64(c.load)
+			if c.group != pool {
+				l.result.TopicSkew += int64(c.load) * int64(c.load)
+			}
 		}
 	}
 	return l.result
@@ -120,46 +132,51 @@ type leveller struct {
 	result        Result
 
 	all    Set
-	cellOf []*cell // scratch space, by broker
 	random *rand.Rand
+
+	// Scratch space for gather. All but the last are by broker.
+	cellOf       []*cell
+	loads, sizes []int32
+	movable      []int32
 }
 
-// gather makes one group, with no bounds, of a topic's units.
-func (l *leveller) gather(topic int) *group {
+// gather makes one group, with no bounds, of the topics' units.
+func (l *leveller) gather(topics ...int) *group {
 	g := &group{low: math.MinInt32, high: math.MaxInt32, brokers: l.all, occupied: NewSet(l.Brokers)}
-	first, end := l.Topics[topic], l.Topics[topic+1]
-	var outside []int32
-	if l.Outside != nil {
-		outside = l.Outside[topic]
-	}
-	for _, brokers := range [][]int32{l.At[first:end], outside} {
-		for _, b := range brokers {
+	movable, occupied := l.movable[:0], 0
+	count := func(b int32) {
+		if l.loads[b]++; l.loads[b] == 1 {
 			g.occupied.Add(b)
+			occupied++
+		}
+	}
+	for _, topic := range topics {
+		for unit := l.Topics[topic]; unit < l.Topics[topic+1]; unit++ {
+			if count(l.At[unit]); l.Fixed == nil || !l.Fixed(unit) {
+				movable = append(movable, unit)
+				l.sizes[l.At[unit]]++
+			}
+		}
+		if l.Outside != nil {
+			for _, b := range l.Outside[topic] {
+				count(b)
+			}
 		}
 	}
 	// One allocation for the cells and one for their units, because a cluster can have millions of both.
-	cells := make([]cell, g.occupied.rank(int32(l.Brokers-1))+1)
-	g.cells = make([]*cell, 0, len(cells))
+	cells, units := make([]cell, occupied), make([]int32, len(movable))
+	g.cells = make([]*cell, 0, occupied)
 	for b := g.occupied.NextShared(l.all, 0); b != Nowhere; b = g.occupied.NextShared(l.all, b+1) {
 		c := &cells[len(g.cells)]
-		c.group, c.broker = g, b
-		g.cells, l.cellOf[b] = append(g.cells, c), c
+		*c = cell{node: node{load: l.loads[b]}, group: g, broker: b, units: units[:0:l.sizes[b]]}
+		g.cells, l.cellOf[b], units = append(g.cells, c), c, units[l.sizes[b]:]
+		l.loads[b], l.sizes[b] = 0, 0
 	}
-	for _, b := range l.At[first:end] {
-		l.cellOf[b].load++
+	for _, unit := range movable {
+		c := l.cellOf[l.At[unit]]
+		c.units = append(c.units, unit)
 	}
-	units := make([]int32, end-first)
-	for _, c := range g.cells {
-		c.units, units = units[:0:c.load], units[c.load:]
-	}
-	for _, b := range outside {
-		l.cellOf[b].load++
-	}
-	for unit := first; unit < end; unit++ {
-		if c := l.cellOf[l.At[unit]]; l.Fixed == nil || !l.Fixed(unit) {
-			c.units = append(c.units, unit)
-		}
-	}
+	l.movable = movable
 	// Taken in order, all moves would fall on the first partitions.
 	for _, c := range g.cells {
 		l.random.Shuffle(len(c.units), func(i, j int) { c.units[i], c.units[j] = c.units[j], c.units[i] })

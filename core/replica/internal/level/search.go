@@ -104,8 +104,12 @@ func (n *network) linked(c *cell) bool {
 // shedBroker sends one unit from any of a broker's cells to a taker. The caller accounts for the broker's load.
 func (n *network) shedBroker(id int32) bool {
 	for b := &n.brokers[id]; int(b.cursor) < len(b.cells); b.cursor++ {
+		// Alternate passes start from the far end, whose cells the pass before may not have got to.
 		c := b.cells[b.cursor]
-		if c.load <= c.group.low || !n.linked(c) || !n.openCells(c.group, c.price).Has(id) {
+		if n.pass%2 == 0 {
+			c = b.cells[len(b.cells)-1-int(b.cursor)]
+		}
+		if len(c.units) == 0 || !n.linked(c) || c.load <= c.group.low || !n.openCells(c.group, c.price).Has(id) {
 			continue
 		}
 		if n.closeCell(c); n.shedCell(c) {
