@@ -24,7 +24,7 @@ const (
 	fakePull, fakeOffset, fakeSave        = 11, 14, 15
 	fakeHeartbeat, fakeLeave, fakeMembers = 34, 35, 38
 	fakeLock, fakeUnlock                  = 41, 42
-	fakeSearch, fakeSync                  = 29, 310
+	fakeSearch, fakeAllOffsets, fakeSync  = 29, 43, 310
 	fakeRoute, fakeCluster, fakeSendBatch = 105, 106, 320
 	fakeNameServer, fakeBroker, fakeTopic = "names:9876", "broker:10911", "orders"
 	fakeBrokerData                        = `{"brokerName":"a","brokerAddrs":{0:"` + fakeBroker + `"}}`

@@ -273,10 +273,14 @@ func TestStartAtFindsTheFirstMessageOfItsTime(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := newFakeServer(t, 10)
 				s.override(func(request *remoting.Command) *remoting.Command {
-					if request.Code == fakeOffset && !slices.Contains(s.requests, fakeSave) {
-						return &remoting.Command{Code: 22}
+					// As on 4.x, the offset reads as 0 before the first save, and only the table tells the difference.
+					switch {
+					case request.Code != fakeAllOffsets:
+						return nil
+					case slices.Contains(s.requests, fakeSave):
+						return fakeBody(`{"offsetTable":{"orders@g":{0:%d}}}`, s.saved)
 					}
-					return nil
+					return fakeBody(`{"offsetTable":{"orders@other":{0:3}}}`)
 				})
 				cfg := s.sourceConfig()
 				cfg.Start = orderly.StartAt(time.UnixMilli(ms).Add(time.Microsecond))

@@ -31,7 +31,8 @@ type SourceConfig struct {
 	// SQL filters topics by SQL92 expressions over their headers, such as "region = 'eu'". The brokers need
 	// enablePropertyFilter. A topic takes Tags or SQL, not both.
 	SQL map[string]string
-	// Start is where the group begins in a topic for which it has saved nothing. Default the oldest message.
+	// Start is where a group that has saved nothing begins. Default the oldest message, which is also where queues and
+	// topics that come later begin.
 	Start orderly.Start
 
 	// Key, if set, gives each message's unit of order; see [MessageKeys]. It is passed the message with its sharding

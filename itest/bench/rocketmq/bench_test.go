@@ -3,15 +3,10 @@
 package rocketmq_test
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	stock "github.com/apache/rocketmq-client-go/v2"
-	"github.com/apache/rocketmq-client-go/v2/primitive"
-	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
@@ -22,7 +17,7 @@ import (
 const backlog = 40 * keys
 
 // BenchmarkConsume has a new group read a backlog, and counts from its first message, which leaves out the 3 s that
-// the stock consumer takes to start. Targets, as x-stock: 5 for 1ms, 5 for 1%-100ms, 1 for no-op.
+// the stock consumer takes to start. Target, as x-push-by-key: 2.
 func BenchmarkConsume(b *testing.B) {
 	topic := newTopic(b)
 	p, finish := newProducer(b, orderly.ProducerConfig{})
@@ -37,26 +32,24 @@ func BenchmarkConsume(b *testing.B) {
 	consumeRate(b, topic, joinOurs, func(int64) {}) // warms the broker up
 
 	for _, c := range []struct {
-		name      string
-		work      func(nth int64)
-		otherName string
-		other     joiner
+		name string
+		work func(nth int64)
 	}{
-		{"1ms", func(int64) { time.Sleep(time.Millisecond) }, "push-by-key", joinPushByKey},
+		{"1ms", func(int64) { time.Sleep(time.Millisecond) }},
 		{"1%-100ms", func(nth int64) {
 			if nth%100 == 0 {
 				time.Sleep(100 * time.Millisecond)
 			} else {
 				time.Sleep(time.Millisecond)
 			}
-		}, "push-by-key", joinPushByKey},
-		{"no-op", func(int64) {}, "pull", joinPull},
+		}},
+		{"no-op", func(int64) {}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			contender := func(name string, join joiner) measure.Contender {
 				return measure.Contender{Name: name, Run: func() float64 { return consumeRate(b, topic, join, c.work) }}
 			}
-			measure.Rates(b, "msg/s", rounds, contender("evenkeel", joinOurs), contender("stock", joinStock), contender(c.otherName, c.other))
+			compareRates(b, contender("evenkeel", joinOurs), contender("push-by-key", joinPushByKey))
 		})
 	}
 }
@@ -95,77 +88,6 @@ func consumeRate(b *testing.B, topic string, join joiner, work func(nth int64)) 
 	must(b, check.Report().Err(ordercheck.Lost)) // the round ends before the backlog does
 	stop()
 	return rate
-}
-
-// BenchmarkSend counts acknowledged messages. The stock client keeps order with one blocking sender per queue. Ours
-// runs as one goroutine that calls SendAsync, and as several that each wait for every Send. Target, as x-stock: 3,
-// except with 4 senders, which leave nothing to batch.
-func BenchmarkSend(b *testing.B) {
-	topic, value := newTopic(b), make([]byte, valueSize)
-	async := func() float64 {
-		p, finish := newProducer(b, orderly.ProducerConfig{})
-		defer finish()
-		acknowledged := func(err error) {
-			if err != nil {
-				b.Error(err)
-			}
-		}
-		return sendRate(b, 1, func(_, i int) error {
-			return p.SendAsync(b.Context(), orderly.Message{Topic: topic, Key: keyOf(i), Value: value}, acknowledged)
-		}, p.Flush)
-	}
-	blocking := func(senders int) func() float64 {
-		return func() float64 {
-			p, finish := newProducer(b, orderly.ProducerConfig{Selector: route.Modulo})
-			defer finish()
-			return sendRate(b, senders, func(_, i int) error {
-				return p.Send(b.Context(), orderly.Message{Topic: topic, Key: keyOf(i), Value: value})
-			}, p.Flush)
-		}
-	}
-	p, err := stock.NewProducer(producer.WithNameServer(broker.NameServers()), producer.WithInstanceName(uniqueName()),
-		producer.WithQueueSelector(producer.NewManualQueueSelector()), producer.WithSendMsgTimeout(patience))
-	must(b, err)
-	must(b, p.Start())
-	defer func() { must(b, p.Shutdown()) }()
-	baseline := measure.Contender{Name: "stock", Run: func() float64 {
-		return sendRate(b, queues, func(queue, i int) error {
-			msg := primitive.NewMessage(topic, value).WithShardingKey(string(keyOf(i)))
-			msg.Queue = &primitive.MessageQueue{Topic: topic, BrokerName: "broker-a", QueueId: queue}
-			_, err := p.SendSync(b.Context(), msg)
-			return err
-		}, func(context.Context) error { return nil })
-	}}
-	for range 3 { // warms the broker up
-		baseline.Run()
-	}
-	for _, ours := range []measure.Contender{{Name: "async", Run: async}, {Name: "256-senders", Run: blocking(256)}, {Name: "4-senders", Run: blocking(queues)}} {
-		b.Run(ours.Name, func(b *testing.B) {
-			measure.Rates(b, "msg/s", rounds, measure.Contender{Name: "evenkeel", Run: ours.Run}, baseline)
-		})
-	}
-}
-
-func sendRate(b *testing.B, senders int, send func(sender, i int) error, flush func(context.Context) error) float64 {
-	var sent atomic.Int64
-	var over atomic.Bool
-	var sending sync.WaitGroup
-	began := time.Now()
-	time.AfterFunc(window, func() { over.Store(true) })
-	for sender := range senders {
-		sending.Go(func() {
-			for i := sender; !over.Load(); i += senders {
-				if err := send(sender, i); err != nil {
-					b.Error(err)
-					return
-				}
-				sent.Add(1)
-			}
-		})
-	}
-	sending.Wait()
-	must(b, flush(b.Context()))
-	return float64(sent.Load()) / time.Since(began).Seconds()
 }
 
 // BenchmarkMovedQueue has a second member join while every queue gets a message each 10 ms, and takes the longest time

@@ -6,7 +6,6 @@ import (
 	"context"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -24,6 +23,10 @@ type joiner func(b *testing.B, topic, group string, handle handler) (stop func()
 func joinOurs(b *testing.B, topic, group string, handle handler) func() {
 	source, err := rocketmq.NewSource(rocketmq.SourceConfig{NameServers: broker.NameServers(), Group: group, Topics: []string{topic}})
 	must(b, err)
+	return consume(b, source, handle)
+}
+
+func consume(b *testing.B, source *rocketmq.Source, handle handler) (stop func()) {
 	result := make(chan error, 1)
 	go func() {
 		result <- orderly.Consume(b.Context(), source, func(_ context.Context, msg orderly.Message) error {
@@ -68,7 +71,7 @@ func joinStock(b *testing.B, topic, group string, handle handler) func() {
 	return joinPush(b, topic, group, handle.each)
 }
 
-// joinPushByKey is the best that an adapter could do on the orderly push consumer: it runs the keys of each batch in
+// joinPushByKey is the best that a user can build on the orderly push consumer: it runs the keys of each batch in
 // parallel, with no limit on workers.
 func joinPushByKey(b *testing.B, topic, group string, handle handler) func() {
 	return joinPush(b, topic, group, func(msgs []*primitive.MessageExt) {
@@ -82,27 +85,4 @@ func joinPushByKey(b *testing.B, topic, group string, handle handler) func() {
 		}
 		running.Wait()
 	})
-}
-
-// joinPull is the stock pull consumer, which takes no locks. It shows what reading through that client would cost.
-func joinPull(b *testing.B, topic, group string, handle handler) func() {
-	c, err := consumer.NewPullConsumer(stockOptions(group)...)
-	must(b, err)
-	must(b, c.Subscribe(topic, consumer.MessageSelector{}))
-	must(b, c.Start())
-	ctx, cancel := context.WithCancel(b.Context())
-	var polling sync.WaitGroup
-	polling.Go(func() {
-		for ctx.Err() == nil {
-			if batch, err := c.Poll(ctx, 100*time.Millisecond); err == nil {
-				handle.each(batch.GetMsgList())
-				c.ACK(ctx, batch, consumer.ConsumeSuccess)
-			}
-		}
-	})
-	return func() {
-		cancel()
-		polling.Wait()
-		must(b, c.Shutdown())
-	}
 }

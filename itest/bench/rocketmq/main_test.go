@@ -6,6 +6,7 @@ package rocketmq_test
 import (
 	"context"
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq"
 	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -30,12 +32,14 @@ const (
 	patience = 3 * time.Minute
 )
 
+var version = flag.String("version", "5.5.1", "of RocketMQ; the kit also has 4.9.7 and 5.3.3")
+
 var broker *itest.RocketMQ
 
 var start = sync.OnceValue(func() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	if broker, err = itest.StartRocketMQ(ctx, itest.RocketMQConfig{FullSpeed: true}); err != nil {
+	if broker, err = itest.StartRocketMQ(ctx, itest.RocketMQConfig{Version: *version, FullSpeed: true}); err != nil {
 		return err
 	}
 	return itest.RequireLoopback(append(broker.NameServers(), broker.BrokerAddrs()...)...)
@@ -59,6 +63,19 @@ func must(b *testing.B, err error) {
 	if err != nil {
 		b.Fatal(err)
 	}
+}
+
+// compareRates also reports each contender's peak memory.
+func compareRates(b *testing.B, ours, peer measure.Contender) {
+	withPeak := func(c measure.Contender) measure.Contender {
+		var peak uint64
+		return measure.Contender{Name: c.Name, Run: func() (rate float64) {
+			peak = max(peak, measure.Using(func() { rate = c.Run() }).PeakBytes)
+			b.ReportMetric(float64(peak>>20), c.Name+"-MiB")
+			return rate
+		}}
+	}
+	measure.Rates(b, "msg/s", rounds, withPeak(ours), withPeak(peer))
 }
 
 func uniqueName() string { return "b-" + rand.Text()[:10] }

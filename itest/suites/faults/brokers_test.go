@@ -14,6 +14,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
+	"github.com/evenkeel/evenkeel/adapters/rocketmq"
 	"github.com/evenkeel/evenkeel/itest"
 	"github.com/evenkeel/evenkeel/itest/internal/faults"
 	"github.com/evenkeel/evenkeel/itest/internal/faults/stock"
@@ -36,6 +37,8 @@ func client(target faults.Target) faults.Client {
 		return stock.Rabbit(addrs[0], harness.Session)
 	case "rocketmq":
 		return faults.Orderly(harness.RocketMQAt(addrs[0], rocketMQBrokers, rocketMQLock))
+	case "rocketmq-replicated":
+		return faults.Orderly(harness.RocketMQAt(addrs[0], rocketMQBrokers[:1], rocketMQLock))
 	case "rocketmq-stock":
 		return stock.RocketMQ(addrs[0], addrs[1:])
 	default:
@@ -138,7 +141,10 @@ func startRocketMQ(t *testing.T) faults.Config {
 	cfg := configFor(t, "rocketmq", append(cluster.NameServers(), cluster.BrokerAddrs()...)...)
 	cfg.Session, cfg.Patience = session, patience
 	if !*useStock {
-		cfg.KeyBacklog = longBacklog
+		admin, err := rocketmq.NewAdmin(rocketmq.AdminConfig{NameServers: cluster.NameServers()})
+		must(t, err)
+		t.Cleanup(func() { must(t, admin.Close()) })
+		cfg.KeyBacklog, cfg.DeleteTopic = longBacklog, admin.DeleteTopic
 	}
 	cfg.Client.CreateTopic = harness.RocketMQ(cluster, session).CreateTopic
 	cfg.BrokerFaults = []faults.BrokerFault{{

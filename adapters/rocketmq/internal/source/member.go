@@ -51,6 +51,10 @@ type member struct {
 	// searchRefused says that the credentials may not look offsets up by time.
 	searchRefused atomic.Bool
 
+	// starting is held while a new group's first offsets are saved, which startApplied then records.
+	starting     chan struct{}
+	startApplied bool
+
 	// claims includes those that are still draining. Only the member's goroutine changes it, under claimsMu.
 	claims   map[remoting.Queue]*claim
 	claimsMu sync.Mutex
@@ -72,7 +76,7 @@ func newMember(cfg Config, host driver.Host) (*member, error) {
 		cfg: cfg, host: host, log: host.Logger.With("group", cfg.Group), allocator: allocator, started: time.Now(),
 		topics: map[string]*subscription{}, changed: make(chan struct{}, 1), reroute: make(chan struct{}, 1),
 		claims: map[remoting.Queue]*claim{}, lastRoutes: map[string]remoting.Route{}, links: map[string]*link{},
-		histories: map[remoting.Queue]*history{},
+		histories: map[remoting.Queue]*history{}, starting: make(chan struct{}, 1),
 	}
 	for name, topic := range cfg.Topics {
 		m.topics[name] = newSubscription(topic, false)

@@ -14,66 +14,31 @@ import (
 	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
-// applyStart saves the offset that SourceConfig.Start asks for, if the group has none for the queue.
+// applyStart passes over messages only when the group first runs, and then in all queues at once. A queue that has no
+// offset later has been added or made anew since, and all that it holds is new.
 func (l *lease) applyStart(ctx context.Context) error {
-	start := l.member.cfg.Start
-	_, readBefore := l.history.last() // then a missing offset went with its topic
-	if !start.Newest() && start.Time().IsZero() || l.subscription.retries || readBefore {
+	m := l.member
+	if !m.cfg.Start.Newest() && m.cfg.Start.Time().IsZero() || l.subscription.retries {
 		return nil
 	}
 	if saved, err := l.hasSaved(ctx); saved || err != nil {
 		return err
 	}
-	if start.Newest() {
-		return l.startAtNewest(ctx)
-	}
-	offset, err := firstStoredAt(ctx, l.puller, start.Time())
-	if err != nil {
-		return err
-	}
-	return l.save(ctx, offset)
-}
-
-func (l *lease) hasSaved(ctx context.Context) (bool, error) {
-	return l.puller.Conn.HasSaved(ctx, l.puller.Group, l.queue)
-}
-
-// firstStoredAt searches by pulling, since a 4.x broker's own search gives the nearest message, before or after.
-func firstStoredAt(ctx context.Context, puller *remoting.Puller, t time.Time) (int64, error) {
-	t = t.Truncate(time.Millisecond) // as the broker's times are
-	bounds, err := puller.Bounds(ctx, 0)
-	low, high := bounds.Oldest, bounds.End
-	for low < high && err == nil {
-		var record remoting.Record
-		middle := low + (high-low)/2
-		if record, _, err = puller.At(ctx, middle); time.UnixMilli(record.Stamp.Stored).Before(t) {
-			low = middle + 1
-		} else {
-			high = middle
-		}
-	}
-	return low, err
-}
-
-// startAtNewest passes over messages only when the group first runs, and then in all queues at once. A queue that has
-// no offset later was added since, and all that it holds is new.
-func (l *lease) startAtNewest(ctx context.Context) error {
-	s := l.subscription
 	select {
-	case s.starting <- struct{}{}:
+	case m.starting <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	var err error
-	if !s.started {
-		err = l.member.saveEndsOfANewGroup(ctx, l.queue.Topic)
-		s.started = err == nil
+	if !m.startApplied {
+		err = m.startNewGroup(ctx)
+		m.startApplied = err == nil
 	}
-	<-s.starting
+	<-m.starting
 	if err != nil {
-		return err
+		return fmt.Errorf("finding where the group starts: %w", err)
 	}
-	// Another member may have begun to save the ends, and not have come to this queue yet.
+	// Another member may have begun to save the offsets, and not have come to this queue yet.
 	waiting, cancel := context.WithTimeout(ctx, refreshEvery)
 	defer cancel()
 	for pause := retry.New(lockRetryMin, lockRetryMax); ; {
@@ -83,50 +48,78 @@ func (l *lease) startAtNewest(ctx context.Context) error {
 	}
 }
 
-// saveEndsOfANewGroup reads the ends before it looks for offsets. So if two members both find none, neither passes
-// over a message that was sent after the other began to read.
-func (m *member) saveEndsOfANewGroup(ctx context.Context, topic string) error {
-	var pullers []*remoting.Puller
-	for name, placement := range m.routes.Last(topic).Current() {
-		if placement.Master == "" || !placement.Readable {
-			continue
-		}
-		conn, err := m.routes.NameServers.Pool.Get(ctx, placement.Master)
-		if err != nil {
-			return fmt.Errorf("finding the newest messages: %w", err)
-		}
-		for id := range placement.ReadQueues {
-			pullers = append(pullers, &remoting.Puller{Conn: conn, Group: m.cfg.Group, Queue: remoting.Queue{Topic: topic, BrokerName: name, ID: id}})
-		}
+func (l *lease) hasSaved(ctx context.Context) (bool, error) {
+	return l.puller.Conn.HasSaved(ctx, l.puller.Group, l.queue)
+}
+
+// startNewGroup looks for saved offsets only after it has found its own. So if two members both find none, neither
+// passes over a message that was sent after the other began to read.
+func (m *member) startNewGroup(ctx context.Context) error {
+	pullers, err := m.pullersOfAllQueues(ctx)
+	if err != nil {
+		return err
 	}
-	ends := make([]int64, len(pullers))
+	offsets := make([]int64, len(pullers))
 	var ranBefore atomic.Bool
-	steps := []func(i int, p *remoting.Puller) error{
-		func(i int, p *remoting.Puller) (err error) {
-			ends[i], err = p.Conn.EndOffset(ctx, p.Queue)
-			return err
-		},
-		func(_ int, p *remoting.Puller) error {
-			saved, err := p.Conn.HasSaved(ctx, p.Group, p.Queue)
-			ranBefore.CompareAndSwap(false, saved)
-			return err
-		},
-		func(i int, p *remoting.Puller) error {
-			if _, err := p.Bounds(ctx, ends[i]); err != nil { // which makes the group, as a heartbeat does not through a proxy
-				return err
-			}
-			return p.Conn.SaveOffset(ctx, p.Group, p.Queue, ends[i])
-		},
+	lookForSaved := func(_ int, p *remoting.Puller) error {
+		saved, err := p.Conn.HasSaved(ctx, p.Group, p.Queue)
+		ranBefore.CompareAndSwap(false, saved)
+		return err
 	}
-	for _, step := range steps {
+	find := func(i int, p *remoting.Puller) (err error) {
+		offsets[i], err = m.startOffset(ctx, p)
+		return err
+	}
+	save := func(i int, p *remoting.Puller) error { return p.Conn.SaveOffset(ctx, p.Group, p.Queue, offsets[i]) }
+	// The first look keeps us from pulling other members' queues, which could take a reset that is meant for them.
+	for _, step := range []func(int, *remoting.Puller) error{lookForSaved, find, lookForSaved, save} {
 		var asking errgroup.Group
 		asking.SetLimit(cluster.ParallelRequests)
 		for i := 0; i < len(pullers) && !ranBefore.Load(); i++ {
 			asking.Go(func() error { return step(i, pullers[i]) })
 		}
 		if err := asking.Wait(); err != nil {
-			return fmt.Errorf("finding the newest messages: %w", err)
+			return err
 		}
 	}
 	return nil
+}
+
+func (m *member) pullersOfAllQueues(ctx context.Context) (pullers []*remoting.Puller, _ error) {
+	for topic := range m.cfg.Topics {
+		for name, placement := range m.routes.Last(topic).Current() {
+			if placement.Master == "" || !placement.Readable {
+				continue
+			}
+			conn, err := m.routes.NameServers.Pool.Get(ctx, placement.Master)
+			if err != nil {
+				return nil, err
+			}
+			for id := range placement.ReadQueues {
+				queue := remoting.Queue{Topic: topic, BrokerName: name, ID: id}
+				pullers = append(pullers, &remoting.Puller{Conn: conn, Group: m.cfg.Group, Queue: queue})
+			}
+		}
+	}
+	return pullers, nil
+}
+
+// startOffset searches by pulling, since a 4.x broker's own search gives the nearest message, before or after.
+func (m *member) startOffset(ctx context.Context, puller *remoting.Puller) (int64, error) {
+	bounds, err := puller.Bounds(ctx, 0)
+	if m.cfg.Start.Newest() {
+		return bounds.End, err
+	}
+	start := m.cfg.Start.Time().Truncate(time.Millisecond) // as the broker's times are
+	low, high := bounds.Oldest, bounds.End
+	for low < high && err == nil {
+		var record remoting.Record
+		middle := low + (high-low)/2
+		if record, _, err = puller.At(ctx, middle); time.UnixMilli(record.Stamp.Stored).Before(start) {
+			low = middle + 1
+		} else {
+			high = middle
+		}
+	}
+	return low, err
 }

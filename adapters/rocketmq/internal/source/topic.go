@@ -88,9 +88,6 @@ type subscription struct {
 	// retries marks the group's retry topic. We never send to it, but stock members may, and they count on every
 	// member to read its share.
 	retries bool
-	// starting is held while the group's first offsets are saved, which started then records.
-	starting chan struct{}
-	started  bool
 
 	mu                sync.Mutex
 	unmatched, warnAt int64
@@ -99,7 +96,7 @@ type subscription struct {
 }
 
 func newSubscription(topic Topic, retries bool) *subscription {
-	return &subscription{Topic: topic, retries: retries, starting: make(chan struct{}, 1), warnAt: firstFilterWarning, queues: map[string]int{}}
+	return &subscription{Topic: topic, retries: retries, warnAt: firstFilterWarning, queues: map[string]int{}}
 }
 
 // countFiltered warns of a long run without a match. A rare tag is no fault, so each warning takes ten times the last.
