@@ -26,7 +26,7 @@ type RocketMQConfig struct {
 	Brokers int
 	// Replication gives each broker replicas. By default it is a lone master.
 	Replication RocketMQReplication
-	// RemotingProxy adds RocketMQ's own proxy, of 5.x; see ProxyAddrs. It works
+	// RemotingProxy adds RocketMQ's own proxy, of 5.x; see RemotingProxyAddrs. It works
 	// without TLS and Credentials only.
 	RemotingProxy bool
 	// BrokerNames default to broker-a and broker-b.

@@ -119,8 +119,8 @@ func (r *RocketMQ) electSlave(ctx context.Context, broker string) error {
 	return refusals
 }
 
-// ProxyAddrs returns the address of the RemotingProxy, which clients take in place of NameServers, or nil without one.
-func (r *RocketMQ) ProxyAddrs() []string {
+// RemotingProxyAddrs returns the address of the RemotingProxy, which clients take in place of NameServers, or nil without one.
+func (r *RocketMQ) RemotingProxyAddrs() []string {
 	if !r.cfg.RemotingProxy {
 		return nil
 	}
@@ -132,7 +132,7 @@ func (r *RocketMQ) startProxy(ctx context.Context) (err error) {
 	n := &Node{name: "the RocketMQ proxy", ready: func(ctx context.Context) error {
 		servers := r.openNameServer()
 		defer servers.Pool.Close()
-		servers.Addrs = r.ProxyAddrs()
+		servers.Addrs = r.RemotingProxyAddrs()
 		_, err := servers.Route(ctx, r.names[0])
 		return err
 	}}

@@ -59,7 +59,7 @@ type cluster struct {
 // NameServers returns what clients are given.
 func (c cluster) NameServers() []string {
 	if c.proxied {
-		return c.ProxyAddrs()
+		return c.RemotingProxyAddrs()
 	}
 	return c.RocketMQ.NameServers()
 }

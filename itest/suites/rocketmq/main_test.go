@@ -27,7 +27,7 @@ const (
 
 const oldest, newest = "4.9.7", "5.5.1"
 
-var wide = flag.Bool("wide", false, "also run the conformance suite on 5.3.3, through the proxy and on each setup of replicas")
+var wide = flag.Bool("wide", false, "also test an acting master, and conformance on 5.3.3, through the proxy and on each setup of replicas")
 
 // Each cluster starts when the first test asks for it.
 var (
@@ -69,7 +69,7 @@ func start(cfg itest.RocketMQConfig) (*itest.RocketMQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	return running, itest.RequireLoopback(slices.Concat(running.NameServers(), running.BrokerAddrs(), running.ProxyAddrs())...)
+	return running, itest.RequireLoopback(slices.Concat(running.NameServers(), running.BrokerAddrs(), running.RemotingProxyAddrs())...)
 }
 
 type lazyCluster struct {

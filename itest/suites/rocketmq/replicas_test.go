@@ -17,24 +17,18 @@ import (
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
-// The cases take turns, because each stops a server. The kit's brokers keep their files under /tmp/itest.
 func TestMasterWithASlave(t *testing.T) {
 	t.Parallel()
-	versions := []string{newest}
+	t.Run("SendsWait", func(t *testing.T) { sendsWaitForTheSlave(t, newest) })
 	if *wide {
-		versions = append(versions, oldest)
-	}
-	for _, version := range versions {
-		t.Run(version, func(t *testing.T) {
-			cfg := itest.RocketMQConfig{Version: version, Replication: itest.RocketMQSlave}
-			c := own(t, cfg)
-			t.Run("SendsWaitForTheSlave", func(t *testing.T) { sendsWaitForTheSlave(t, cluster{t: t, RocketMQ: c.RocketMQ}) })
-		})
+		t.Run("SendsWaitOn4.9", func(t *testing.T) { sendsWaitForTheSlave(t, oldest) })
+		t.Run("ActingMaster", slaveActingAsMasterIsRead)
 	}
 }
 
-func sendsWaitForTheSlave(t *testing.T, c cluster) {
+func sendsWaitForTheSlave(t *testing.T, version string) {
 	const keys, each = 50, 100
+	c := own(t, itest.RocketMQConfig{Version: version, Replication: itest.RocketMQSlave})
 	tp, slave := c.newTopic(1), c.Brokers()[1]
 	m := tp.join(orderly.ConsumerConfig{}, tp.checked(0))
 	producer := tp.producer(orderly.ProducerConfig{})
@@ -78,8 +72,7 @@ func sendsWaitForTheSlave(t *testing.T, c cluster) {
 	}
 }
 
-func TestSlaveActingAsMasterIsRead(t *testing.T) {
-	t.Parallel()
+func slaveActingAsMasterIsRead(t *testing.T) {
 	c := own(t, itest.RocketMQConfig{
 		Version: newest, Replication: itest.RocketMQSlave,
 		Settings:           map[string]string{"enableSlaveActingMaster": "true", "slaveReadEnable": "true"},

@@ -39,6 +39,9 @@ type claim struct {
 	// lockedAt is the address at which the lock may be held. It is set before a lock is asked for, because a request
 	// with no reply may have been granted.
 	lockedAt string
+	// keepUntil gives the handlers of a lease that was lost, perhaps to a switch of masters, time to return before
+	// another member can have the lock.
+	keepUntil time.Time
 }
 
 func (m *member) startClaim(ctx context.Context, queue remoting.Queue) *claim {
@@ -71,6 +74,9 @@ func (c *claim) run(ctx context.Context) {
 		served, err := c.hold(ctx, b)
 		if served {
 			pause.Reset()
+			if err != nil && len(m.view.Load().brokers[c.queue.BrokerName].replicas)+len(b.replicas) > 0 {
+				c.keepUntil = time.Now().Add(rejoinWithin)
+			}
 		}
 		if errors.Is(err, remoting.ErrNotMaster) {
 			wake.Up(m.reroute)
@@ -86,7 +92,11 @@ func (c *claim) run(ctx context.Context) {
 // hold locks the queue and serves it until it is revoked or lost.
 func (c *claim) hold(ctx context.Context, b broker) (served bool, err error) {
 	if c.lockedAt != "" && c.lockedAt != b.conn.Addr() {
+		if locked, _ := c.lock(ctx, b.conn); !locked && !retry.Sleep(ctx, time.Until(c.keepUntil)) {
+			return false, ctx.Err()
+		}
 		c.unlockFormerMaster(ctx)
+		c.lockedAt = b.conn.Addr()
 	}
 	puller := &remoting.Puller{Conn: b.conn, Group: c.member.cfg.Group, Queue: c.queue, Filter: c.subscription.Filter}
 	defer puller.Close()
@@ -207,6 +217,7 @@ func (c *claim) renew(l *lock, conn *remoting.Conn) {
 // unlock uses whichever connection there is: a lock belongs to the member, and outlasts the one it was taken on. Until
 // active ends it keeps trying for as long as the lock may last.
 func (c *claim) unlock(active context.Context) {
+	retry.Sleep(active, time.Until(c.keepUntil))
 	trying, cancel := context.WithTimeout(active, c.member.cfg.LockTimeout)
 	defer cancel()
 	for pause := retry.New(lockRetryMin, lockRetryMax); c.lockedAt != ""; pause.Wait(trying) {
