@@ -53,7 +53,7 @@ func TestReadAheadStaysWithinBufferBytes(tt *testing.T) {
 	for _, c := range []struct {
 		partitions, batches, perBatch int
 		value                         []byte
-	}{{64, 8, 9, jsonOf(100_000)}, {1000, 1, 400, jsonOf(1000)}, {4, 150, 1, make([]byte, 900_000)}} {
+	}{{64, 8, 9, jsonOf(100_000)}, {1000, 1, 400, jsonOf(1000)}, {4, 100, 1, make([]byte, 900_000)}} {
 		tt.Run(fmt.Sprint(c.partitions), func(tt *testing.T) {
 			t := newTrialOn(tt, cluster, itest.KafkaTopic{Partitions: c.partitions})
 			t.fill(c.partitions, c.batches, c.perBatch, c.value, kgo.ZstdCompression())

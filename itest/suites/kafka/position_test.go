@@ -85,6 +85,10 @@ func TestRecreatedTopicIsReadFromItsOldestMessage(tt *testing.T) {
 		offset, metadata := t.committed()
 		t.recreateTopic(1)
 		t.send(fresh...)
+		t.await("the broker to forget the old offset", func() bool {
+			resp, err := (&kmsg.OffsetFetchRequest{Group: t.topic}).RequestWith(t.ctx, t.peer(kgo.MaxVersions(kversion.V3_0_0())))
+			return err == nil && len(resp.Topics) == 0
+		})
 		t.commit(offset, metadata)
 		cfg.Start = orderly.StartNewest()
 		t.start(cfg, t.keep)

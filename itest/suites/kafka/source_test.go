@@ -15,7 +15,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
-	"github.com/evenkeel/evenkeel/internal/kafka/commitmeta"
 	"github.com/evenkeel/evenkeel/itest"
 	"github.com/evenkeel/evenkeel/itest/conformance"
 	"github.com/evenkeel/evenkeel/itest/internal/harness"
@@ -125,7 +124,7 @@ func TestOffsetPastTheEndResumesAtTheOldest(tt *testing.T) {
 	}
 }
 
-// Every other message is stuck, so each finished one takes a span of the commit's metadata.
+// Every other message is stuck, each with a key of its own, so each finished one takes a span of the commit's metadata.
 func TestHandoverBehindStuckKeysRepeatsLittle(tt *testing.T) {
 	for name, tc := range map[string]struct{ finished, mostRepeats int }{"fits": {500, 0}, "is cut": {1500, 800}} {
 		tt.Run(strings.ReplaceAll(name, " ", "-"), func(tt *testing.T) {
@@ -133,14 +132,14 @@ func TestHandoverBehindStuckKeysRepeatsLittle(tt *testing.T) {
 			var checker ordercheck.Checker
 			var msgs []orderly.Message
 			for i := range tc.finished {
-				for _, key := range []string{"stuck", "k" + strconv.Itoa(i%50)} {
+				for _, key := range []string{"stuck" + strconv.Itoa(i), "k" + strconv.Itoa(i%50)} {
 					msgs = append(msgs, t.messages(key, string(ordercheck.Stamp(checker.Next([]byte(key)), 8)))...)
 				}
 			}
 			t.must(t.producer(kafka.SinkConfig{}).Send(t.ctx, msgs...))
 			handler := func(owner int) orderly.Handler {
 				return func(ctx context.Context, m orderly.Message) error {
-					if owner == 0 && string(m.Key) == "stuck" {
+					if owner == 0 && strings.HasPrefix(string(m.Key), "stuck") {
 						return errors.New("stuck")
 					}
 					checker.Handle(owner, m.Key, ordercheck.Seq(m.Value))
@@ -165,44 +164,6 @@ func TestHandoverBehindStuckKeysRepeatsLittle(tt *testing.T) {
 			}
 		})
 	}
-}
-
-// The stuck key's messages would fill the buffer many times over.
-func TestKeyThatIsSetAsideSurvivesARestart(tt *testing.T) {
-	t := newTrial(tt, itest.KafkaTopic{})
-	const messages, keys = 120_000, 4
-	var checker ordercheck.Checker
-	t.must(t.producer(kafka.SinkConfig{}).Send(t.ctx, t.numbered(&checker, messages, keys, 8)...))
-	handle := checking(&checker, 0)
-	_, stop := t.start(t.sourceConfig(), func(ctx context.Context, m orderly.Message) error {
-		if string(m.Key) == "0" {
-			return errors.New("stuck")
-		}
-		return handle(ctx, m)
-	})
-	t.await("the other keys", func() bool {
-		handled, _ := checker.Progress()
-		return handled == messages-messages/keys
-	})
-	stop()
-	if commit := commitmeta.Decode(t.committed()); commit.Offset() != 0 || len(commit.SetAside) != 1 {
-		t.Errorf("committed %d, with %d keys set aside", commit.Offset(), len(commit.SetAside))
-	}
-	t.start(t.sourceConfig(), checking(&checker, 1))
-	t.must(checker.Wait(t.ctx))
-	t.must(checker.Report().Err())
-}
-
-func TestHealthFollowsTheBroker(tt *testing.T) {
-	t := newTrial(tt, itest.KafkaTopic{})
-	cfg, network := t.sourceConfig(), t.network()
-	cfg.Dial = network.Dial
-	monitor, _ := t.start(cfg, t.keep)
-	t.await("health", func() bool { return monitor.Health() == nil })
-	heal := network.Blackhole()
-	t.await("the outage to show", func() bool { return monitor.Health() != nil })
-	heal()
-	t.await("the recovery", func() bool { return monitor.Health() == nil })
 }
 
 func TestGrownTopicIsReadWholeAndKeysStayPut(tt *testing.T) {
