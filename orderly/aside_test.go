@@ -269,3 +269,94 @@ func TestStuckMessagesDoNotPinTheSourcesBuffers(t *testing.T) {
 		t.Errorf("%d of %d buffers were freed", freed.Load(), stretches)
 	})
 }
+
+func TestSeveralBusyKeysHoldUpNoRareOne(t *testing.T) {
+	for name, like := range map[string]orderlytest.Kind{"kafka": orderlytest.Kafka, "rocketmq": orderlytest.RocketMQ} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				random := rand.New(rand.NewPCG(1, 1))
+				s := newStream(t, like, 30_000, func(i int) string {
+					if i%25 == 24 {
+						return "r" + strconv.Itoa(i)
+					}
+					return strconv.Itoa(random.IntN(20))
+				})
+				start(t, s, orderly.ConsumerConfig{}, s.handler(func(key string) error {
+					if key[0] != 'r' {
+						time.Sleep(time.Second / 10)
+					}
+					return nil
+				}))
+				pass(5 * time.Second) // the busy keys need 144 s
+				equal(t, "the last rare key", s.count("r29999"), 1)
+			})
+		})
+	}
+}
+
+func TestCatchingUpAfterAnOutageReadsTheLogFewTimes(t *testing.T) {
+	for _, keys := range []int{20, 60} {
+		synctest.Test(t, func(t *testing.T) {
+			const messages = 60_000
+			random := rand.New(rand.NewPCG(1, 1))
+			s := newStream(t, orderlytest.Kafka, messages, func(int) string { return strconv.Itoa(random.IntN(keys)) })
+			began, cfg := time.Now(), orderly.ConsumerConfig{BufferBytes: 8 << 20, Monitor: new(orderly.Monitor)}
+			start(t, s, cfg, s.handler(failsFor(func(string) bool { return time.Since(began) < time.Minute }, 10*time.Millisecond)))
+			pass(time.Minute - time.Second)
+			equal(t, "keys set aside", cfg.Monitor.Snapshot()[0].SetAside, min(keys, 24))
+			pass(time.Minute)
+			equal(t, "handled", s.count(), messages)
+			if read := s.reread.Load(); read > 3*messages {
+				t.Errorf("with %d keys, the log was read %.1f times more", keys, float64(read)/messages)
+			}
+		})
+	}
+}
+
+func TestQueueWaitsWhenItsGapsCannotBeSaved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStream(t, orderlytest.Kafka, 110_000, func(i int) string {
+			if i < 600 && i%2 == 0 {
+				return "stuck" + strconv.Itoa(i)
+			}
+			return strconv.Itoa(i % 2000)
+		})
+		var log logBook
+		cfg := orderly.ConsumerConfig{Logger: log.logger()}
+		stop := start(t, s, cfg, s.handler(failsFor(func(key string) bool { return key[0] == 's' }, 10*time.Millisecond)))
+		pass(10 * time.Second)
+		if n := s.count(); n < 100_000 || n > 101_000 {
+			t.Errorf("handled %d, want 100,000 past the first gap that does not fit", n)
+		}
+		equal(t, "stop", stop(), nil)
+		contains(t, log.String(), "will handle some messages again")
+	})
+}
+
+func TestKeyOfAHandlerThatOutlivedItsLeaseIsSetAside(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, handled := newFakeSource(1), new(trace)
+		src.keepsDone = true
+		src.tune = func(l *driver.Lease) {
+			l.Reread = func(ctx context.Context, _, _ int64, _ []orderly.Message) (driver.Fetched, error) {
+				<-ctx.Done()
+				return driver.Fetched{}, ctx.Err()
+			}
+		}
+		src.put(0, "hung")
+		start(t, src, orderly.ConsumerConfig{Buffer: 64}, func(_ context.Context, m orderly.Message) error {
+			if string(m.Key) == "hung" {
+				time.Sleep(time.Hour)
+			}
+			handled.note(m)
+			return nil
+		})
+		src.lose()
+		pass(time.Second)
+		for _, key := range numbered("k", 500) {
+			src.put(0, "hung", key)
+		}
+		pass(time.Minute)
+		equal(t, "others handled", len(handled.all()), 500)
+	})
+}

@@ -215,3 +215,30 @@ func TestBatchesInLatestOnlyMode(t *testing.T) {
 		equal(t, "saved", src.progress(0).Next, 6)
 	})
 }
+
+func TestRevokeCostsNoAttemptInAnotherQueueOfTheBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, letters, revoked := newFakeSource(2), new(trace), make(chan struct{})
+		src.tune = func(l *driver.Lease) {
+			if l.Queue.ID == 1 {
+				l.Revoked = revoked
+			}
+		}
+		cfg := orderly.ConsumerConfig{BatchWait: time.Second, MaxAttempts: 1, DeadLetter: deadLetters(letters)}
+		startBatches(t, src, cfg, func(ctx context.Context, batch []orderly.Message) error {
+			if len(batch) == 1 {
+				return nil
+			}
+			<-orderly.Draining(ctx)
+			return &orderly.BatchError{Index: 0, Err: errBoom}
+		})
+		src.put(0, "stays")
+		pass(0)
+		src.put(1, "goes")
+		pass(2 * time.Second)
+		close(revoked)
+		pass(time.Minute)
+		equal(t, "dead letters", letters.String(), "")
+		equal(t, "saved", src.progress(0).Next, 1)
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -89,9 +90,11 @@ func TestBusyKeyDoesNotStarveOthers(t *testing.T) {
 
 func TestEveryKindOfFailureIsRetriedInPlace(t *testing.T) {
 	for name, fail := range map[string]func() error{
-		"error":  func() error { return errBoom },
-		"panic":  func() error { panic("boom") },
-		"goexit": func() error { runtime.Goexit(); return nil },
+		"error":             func() error { return errBoom },
+		"panic":             func() error { panic("boom") },
+		"goexit":            func() error { runtime.Goexit(); return nil },
+		"typed nil":         func() error { return (*fs.PathError)(nil) },
+		"wrapped typed nil": func() error { return fmt.Errorf("%w", (*fs.PathError)(nil)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

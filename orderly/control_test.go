@@ -294,3 +294,45 @@ func TestDrainingIsClosedAtAStopWhileTheContextLives(t *testing.T) {
 		equal(t, "outside a handler", orderly.Draining(t.Context()) == nil && orderly.Attempt(t.Context()) == 0, true)
 	})
 }
+
+func TestDeadLetterTopicThatIsDownStopsNothingElse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, handled := newFakeSource(1), new(trace)
+		src.put(0, numbered("bad", 20)...)
+		cfg := orderly.ConsumerConfig{Workers: 4, DeadLetter: func(context.Context, orderly.Message, error) error {
+			time.Sleep(time.Hour)
+			return nil
+		}}
+		start(t, src, cfg, func(_ context.Context, m orderly.Message) error {
+			if m.Key[0] == 'b' {
+				return orderly.Permanent(errBoom)
+			}
+			handled.note(m)
+			return nil
+		})
+		src.put(0, numbered("k", 100)...)
+		pass(time.Second)
+		equal(t, "handled", len(handled.all()), 100)
+		pass(10 * time.Hour)
+		equal(t, "saved", src.progress(0).Next, 120)
+	})
+}
+
+func TestDrainLeavesNoDebtToTheLimiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src, calls, revoked := newFakeSource(2), new(trace), make(chan struct{})
+		src.tune = func(l *driver.Lease) {
+			if l.Queue.ID == 0 {
+				l.Revoked = revoked
+			}
+		}
+		src.putTogether("aaaaaaaab")
+		start(t, src, orderly.ConsumerConfig{Limiter: rate.NewLimiter(0.1, 3)}, timed(calls, time.Second))
+		close(revoked)
+		pass(9 * time.Second)
+		equal(t, "saved by the drain", src.progress(0).Next, 9)
+		src.put(1, "c")
+		pass(0)
+		contains(t, calls.String(), "c0@9s")
+	})
+}

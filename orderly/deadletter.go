@@ -52,6 +52,9 @@ func (p *Producer) DeadLetter(topic string) func(context.Context, Message, error
 			{Key: HeaderDeadAttempts, Value: strconv.AppendInt(nil, int64(msg.Attempt), 10)},
 			{Key: HeaderDeadError, Value: printable(cause)},
 		})
+		// A Send waits out an outage. Failing instead frees the worker, and shows the cause in the Monitor.
+		ctx, cancel := context.WithTimeout(ctx, letterTimeout)
+		defer cancel()
 		for _, headers := range [][]Header{withCause, withOrigin, own} {
 			// The letter gets a new time: Kafka's retention goes by it, and could delete an old one at once.
 			err = p.Send(ctx, Message{Topic: topic, Key: msg.Key, Value: msg.Value, Headers: headers})
@@ -62,6 +65,8 @@ func (p *Producer) DeadLetter(topic string) func(context.Context, Message, error
 		return err
 	}
 }
+
+const letterTimeout = 10 * time.Second
 
 func originHeaders(msg Message) []Header {
 	if first, ok := restore(msg); ok {

@@ -45,22 +45,17 @@ type BatchError struct {
 
 // Error names the index and the cause.
 func (e *BatchError) Error() string {
-	if e == nil {
-		return "a nil *BatchError was returned as an error"
-	}
 	return fmt.Sprintf("message %d of the batch: %v", e.Index, e.Err)
 }
 
 // Unwrap returns the cause.
-func (e *BatchError) Unwrap() error {
-	if e == nil {
-		return nil
-	}
-	return e.Err
-}
+func (e *BatchError) Unwrap() error { return e.Err }
 
 // outcomeOf reads the error of a call that had n messages.
 func outcomeOf(err error, n int, isBatch bool) schedule.Outcome {
+	if isNil(err) {
+		return schedule.Outcome{Err: fmt.Errorf("a nil %T was returned as an error; return a plain nil for success", err)}
+	}
 	outcome := schedule.Outcome{Err: err}
 	if marked, ok := errors.AsType[*markedError](err); ok {
 		outcome.Permanent, outcome.RetryAfter = marked.permanent, marked.after

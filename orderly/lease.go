@@ -28,6 +28,7 @@ type lease struct {
 
 	// The consumer's lock guards these.
 	rereading, saving bool
+	incomplete        bool        // the last checkpoint left out finished messages
 	frozen            bool        // no goroutine starts any more
 	batches           []*batchRun // those that run now and have messages of other queues too
 }

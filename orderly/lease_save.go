@@ -54,6 +54,10 @@ func (l *lease) saveLast() error {
 	for {
 		err := l.save()
 		if err == nil {
+			if l.incomplete && l.c.logLimit.Allow() {
+				l.c.cfg.Logger.Warn("orderly: the broker cannot store all that was finished behind a waiting key; "+
+					"the queue's next owner will handle some messages again", "queue", l.Queue.String())
+			}
 			return nil
 		}
 		if isClosed(l.Lost) || !pause.Wait(l.held) {
@@ -80,6 +84,9 @@ func (l *lease) save() error {
 		defer cancel()
 		err = l.Save(ctx, checkpoint.Progress)
 	}
-	c.update(func() { c.sched.Saved(l.q, checkpoint, err == nil) })
+	c.update(func() {
+		c.sched.Saved(l.q, checkpoint, err == nil)
+		l.incomplete = checkpoint.Incomplete
+	})
 	return err
 }

@@ -59,9 +59,9 @@ func (w *worker) run() {
 			continue
 		}
 		c.mu.Unlock()
-		err := w.call()
+		outcome := w.attempt()
 		c.mu.Lock()
-		w.settle(err)
+		w.settle(outcome)
 	}
 }
 
@@ -69,7 +69,7 @@ func (w *worker) run() {
 func (w *worker) afterGoexit() {
 	if w.inCall {
 		w.c.update(func() {
-			w.settle(errGoexit)
+			w.settle(schedule.Outcome{Err: errGoexit})
 			w.c.dropWorker(w)
 		})
 	}
@@ -110,13 +110,20 @@ type panicError struct{ text, stack string }
 
 func (e *panicError) Error() string { return "panic: " + e.text }
 
-// call does the job, without the lock.
-func (w *worker) call() (err error) {
+// attempt does the job, without the lock. The error's own methods are the user's code too, and may panic.
+func (w *worker) attempt() (outcome schedule.Outcome) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = &panicError{fmt.Sprint(value), string(debug.Stack())}
+			outcome = schedule.Outcome{Err: &panicError{fmt.Sprint(value), string(debug.Stack())}}
 		}
 	}()
+	if err := w.call(); err != nil {
+		return outcomeOf(err, len(w.job.Messages), w.c.handleBatch != nil && w.job.GivenUp == nil)
+	}
+	return outcome
+}
+
+func (w *worker) call() error {
 	c, job, l := w.c, &w.job, w.leases[0]
 	switch {
 	case job.GivenUp != nil:
@@ -176,32 +183,31 @@ func (w *worker) giveUp(l *lease) error {
 }
 
 // settle tells the scheduler how the call ended. It needs the lock, and lets go of it to report a failure.
-func (w *worker) settle(err error) {
+func (w *worker) settle(outcome schedule.Outcome) {
 	c := w.c
 	w.inCall = false
 	if w.batch != nil {
 		w.batch.end(w.leases)
 		w.batch = nil
 	}
-	if err == nil {
+	if outcome.Err == nil {
 		if c.timed {
 			c.advance()
 		}
-		c.sched.Settle(&w.job, schedule.Outcome{})
+		c.sched.Settle(&w.job, outcome)
 		return
 	}
-	c.mu.Unlock()
-	outcome := outcomeOf(err, len(w.job.Messages), c.handleBatch != nil && w.job.GivenUp == nil)
-	c.update(func() {
-		for _, l := range w.leases {
-			if l.ending() {
-				c.sched.StopIntake(l.q)
-			}
+	c.advance()
+	for _, l := range w.leases {
+		if l.ending() {
+			c.sched.StopIntake(l.q)
 		}
-		c.sched.Settle(&w.job, outcome)
-	})
+	}
+	c.sched.Settle(&w.job, outcome)
+	c.act()
+	c.mu.Unlock()
+	defer c.mu.Lock()
 	w.reportFailure(outcome.Err)
-	c.mu.Lock()
 }
 
 func (w *worker) reportFailure(err error) {

@@ -84,6 +84,9 @@ func (s *Scheduler) admitOne(q *Queue, msg *driver.Message, hash uint64) bool {
 		s.hurrySave(q)
 		return false
 	}
+	if q.ledger.read >= q.readBelow {
+		return false
+	}
 	var a *aside
 	if len(q.asides) > 0 {
 		if s.cfg.Order == driver.ByQueue && q.missesAny() {
@@ -112,6 +115,7 @@ func (s *Scheduler) admitOne(q *Queue, msg *driver.Message, hash uint64) bool {
 	}
 	q.ledger.pass(offset)
 	q.bytesRead += int64(size)
+	q.cursor.credit++
 	if s.cfg.Latest.delays() {
 		s.relieve(q)
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/evenkeel/evenkeel/orderly/driver"
 )
@@ -18,7 +19,8 @@ type aside struct {
 	items list[item]
 	bytes int
 	// flowing says that the key's last call succeeded. While it does not flow, one message is enough to hold.
-	flowing bool
+	flowing  bool
+	servedAt time.Duration
 
 	// The messages that are missing lie from next up to and including last. None is missing if next is past last.
 	next, last int64
@@ -41,8 +43,11 @@ func (s *Scheduler) asideBudget() int { return s.cfg.BufferBytes / 8 }
 func (s *Scheduler) asidePart() int { return s.asideBudget() / max(s.asides.count, 1) }
 
 // asideHasRoom lets a key go past its part while the others use little, so that it seldom leaves a stretch unfinished.
-func (s *Scheduler) asideHasRoom(a *aside) bool {
-	return a.items.len == 0 || a.flowing && (a.bytes < s.asidePart() || s.asides.bytes < s.asideBudget()/2)
+func (s *Scheduler) asideHasRoom(q *Queue, a *aside) bool {
+	if a.items.len == 0 {
+		return s.asides.bytes < s.cfg.BufferBytes || q.asideItems == 0 || q.draining
+	}
+	return a.flowing && (a.bytes < s.asidePart() || s.asides.bytes < s.asideBudget()/2)
 }
 
 // isDue reports whether the second cursor should read for the key.
@@ -95,8 +100,8 @@ func (q *Queue) asideEntries() []driver.SetAside {
 func (s *Scheduler) asideOf(q *Queue, hash uint64) *aside {
 	a := q.asides[hash]
 	if a == nil {
-		if q.asides == nil {
-			q.asides = map[uint64]*aside{}
+		if len(q.asides) == 0 {
+			q.asides, q.cursor.credit = map[uint64]*aside{}, 0
 		}
 		a = &aside{hash: hash, since: math.MaxInt64, last: -1}
 		q.asides[hash] = a
@@ -116,27 +121,32 @@ func (s *Scheduler) inheritAsides(q *Queue, saved driver.Progress) {
 	for _, a := range q.asides {
 		s.retire(q, a)
 	}
+	q.cursor.credit = saved.Next - saved.Oldest()
 	s.signalReread(q)
 }
 
-// setAside moves the key's messages out of the buffer, and lets go of those that its part has no room for.
-func (s *Scheduler) setAside(q *Queue, k *key) {
-	a := s.asideOf(q, driver.KeyHash(k.first.msg.Key))
-	a.since, a.flowing = math.MinInt64, k.failure == nil
-	for it := k.first; it != nil; it = it.next {
+// setAside moves a key's messages, from its first in the queue on, out of the buffer, and lets go of those that its part has no room for.
+func (s *Scheduler) setAside(q *Queue, first *item) {
+	a := s.asideOf(q, driver.KeyHash(first.msg.Key))
+	a.since, a.flowing, a.servedAt = math.MinInt64, first.key.failure == nil, s.now
+	for it := first; it != nil; it = it.next {
 		s.leaveList(it)
 		s.enterAside(a, it)
 	}
 	s.trim(a)
-	if s.asides.bytes > s.asideBudget() {
-		// Each new aside shrinks the parts of the others.
-		for other := range s.queues.all() {
-			for _, a := range other.asides {
-				s.trim(a)
-			}
+	s.progressed(q)
+}
+
+// trimAll follows new asides, which shrink the parts of the others.
+func (s *Scheduler) trimAll() {
+	if s.asides.bytes <= s.asideBudget() {
+		return
+	}
+	for q := range s.queues.all() {
+		for _, a := range q.asides {
+			s.trim(a)
 		}
 	}
-	s.progressed(q)
 }
 
 // trim lets go of the messages beyond the key's part. They will be read again.
@@ -164,6 +174,7 @@ func (s *Scheduler) trim(a *aside) {
 func (s *Scheduler) enterAside(a *aside, it *item) {
 	it.detach()
 	it.aside = a
+	it.queue.asideItems++
 	a.items.push(&it.link, it)
 	a.bytes += it.size + itemOverhead
 	s.asides.bytes += it.size + itemOverhead
@@ -171,6 +182,7 @@ func (s *Scheduler) enterAside(a *aside, it *item) {
 
 func (s *Scheduler) leaveAside(it *item) {
 	a := it.aside
+	it.queue.asideItems--
 	a.items.remove(&it.link)
 	a.bytes -= it.size + itemOverhead
 	s.asides.bytes -= it.size + itemOverhead
@@ -185,17 +197,20 @@ func (s *Scheduler) divert(q *Queue, a *aside, msg *driver.Message, size int) {
 		if !a.countedAhead || !q.ledger.finishedBefore(offset) {
 			a.missing++
 		}
-	case s.asideHasRoom(a):
+	case s.asideHasRoom(q, a):
 		s.add(q, a, s.keyID(q, msg, a.hash, true), msg, size, q.ledger.read, q.inputAt)
 	default:
 		a.next, a.last, a.nextSeq, a.missing, a.countedAhead = offset, offset, q.ledger.read, 1, false
+		if s.isDue(a) {
+			s.signal(q, WantsReread)
+		}
 	}
 	s.progressed(q)
 }
 
 // asideServed acts on a message of the key that has finished.
 func (s *Scheduler) asideServed(q *Queue, a *aside) {
-	a.flowing = true
+	a.flowing, a.servedAt = true, s.now
 	if s.isDue(a) {
 		s.signal(q, WantsReread)
 	}
@@ -213,81 +228,4 @@ func (s *Scheduler) retire(q *Queue, a *aside) {
 		delete(q.asides, a.hash)
 		s.asides.count--
 	}
-}
-
-func (s *Scheduler) signalReread(q *Queue) {
-	if _, _, ok := s.NextReread(q); ok {
-		s.signal(q, WantsReread)
-	}
-}
-
-// NextReread returns what the second cursor should read. It starts with the due key that is furthest behind, so that it
-// picks up the others on its way.
-func (s *Scheduler) NextReread(q *Queue) (from, to int64, ok bool) {
-	if q.paused || q.extras.Reread == nil || q.draining && q.extras.Fits != nil {
-		return 0, 0, false
-	}
-	from = math.MaxInt64
-	for _, a := range q.asides {
-		due := s.isDue(a) && (!q.draining || a.next < q.drainBelow)
-		if !due && (!a.misses() || s.cfg.Order != driver.ByQueue) {
-			continue
-		}
-		// In queue order, no key may pass one that is not due.
-		if to = max(to, a.last+1); a.next < from || a.next == from && !due {
-			from, ok = a.next, due
-		}
-	}
-	return from, to, ok
-}
-
-// Reread takes the stretch that the second cursor has read from the offset on.
-func (s *Scheduler) Reread(q *Queue, from int64, in *Input) {
-	if q.closed {
-		return
-	}
-	q.noteUnreadable(in)
-	messages, end := in.Messages, in.Next
-	if len(messages) > 0 {
-		end = max(end, messages[len(messages)-1].Origin.Offset+1)
-	}
-	index := func(offset int64) int64 {
-		i, _ := slices.BinarySearchFunc(messages, offset, func(msg driver.Message, offset int64) int {
-			return cmp.Compare(msg.Origin.Offset, offset)
-		})
-		return int64(i)
-	}
-	// While it follows, a key's nextSeq is that of the stretch's first message.
-	for _, a := range q.asides {
-		if a.following = a.misses() && from <= a.next && a.next < end; a.following {
-			a.nextSeq -= index(a.next)
-		}
-	}
-	for i := range messages {
-		msg, a := &messages[i], q.asides[in.hashes[i]]
-		offset := msg.Origin.Offset
-		if a == nil || !a.following || offset < a.next || offset > a.last || q.isCopy(offset) {
-			continue
-		}
-		if s.asideHasRoom(a) {
-			a.missing = max(a.missing-1, 0)
-			s.add(q, a, s.keyID(q, msg, a.hash, true), msg, driver.Size(msg), min(a.nextSeq+int64(i), q.ledger.read), s.now)
-			continue
-		}
-		a.next, a.nextSeq, a.following = offset, min(a.nextSeq+int64(i), q.ledger.read), false
-		if s.cfg.Order == driver.ByQueue {
-			end = offset
-			break
-		}
-	}
-	for _, a := range q.asides {
-		if a.following {
-			a.next = max(a.next, min(end, a.last+1))
-			a.nextSeq = min(a.nextSeq+index(a.next), q.ledger.read)
-			s.retire(q, a)
-		}
-	}
-	s.progressed(q)
-	s.topUp(q)
-	s.signalDrain(q)
 }

@@ -1,5 +1,7 @@
 package schedule
 
+import "math/bits"
+
 // amount is messages by count and by size.
 type amount struct{ count, bytes int }
 
@@ -11,9 +13,10 @@ func (a amount) over(limit amount) amount {
 // buffer bounds the messages that wait for a handler. Half of it is reserved for the queues in equal parts, so that none
 // can shut another out. The rest is a pool, so that one busy queue among a thousand has room too.
 type buffer struct {
-	reserve amount // of each queue
-	pool    amount
-	pooled  amount // what waits beyond the reserves
+	dividedBy int    // about the number of queues
+	reserve   amount // of each queue
+	pool      amount
+	pooled    amount // what waits beyond the reserves
 	// held counts the items of all ledgers, running or not. A message that fails goes back to wait without asking for
 	// room, so maxHeld bounds them too.
 	held, maxHeld int
@@ -25,9 +28,16 @@ type buffer struct {
 
 // divideBuffer sizes the reserves after a queue came or went.
 func (s *Scheduler) divideBuffer() {
-	queues := max(s.queues.len, 1)
+	// Large counts are rounded up, so that thousands of queues coming one by one cause few changes.
+	step := 1 << max(bits.Len(uint(s.queues.len))-5, 0)
+	queues := max((s.queues.len+step-1)/step*step, 1)
+	if queues == s.dividedBy {
+		s.refill()
+		return
+	}
+	s.dividedBy = queues
 	parts := 2 * queues
-	if queues == 1 || s.cfg.Latest != nil {
+	if s.cfg.Latest != nil {
 		parts = queues // latest-only mode holds messages by choice, up to a fixed part of the reserve
 	}
 	s.reserve = amount{max(s.cfg.Buffer/parts, 1), s.cfg.BufferBytes / parts}
@@ -41,7 +51,6 @@ func (s *Scheduler) divideBuffer() {
 		s.pooled.count += beyond.count
 		s.pooled.bytes += beyond.bytes
 	}
-	s.passedOver = true
 	s.refillAll()
 }
 

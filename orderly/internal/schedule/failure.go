@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/evenkeel/evenkeel/internal/retry"
@@ -77,6 +78,10 @@ func (s *Scheduler) planRetry(job *Job, outcome Outcome) retryPlan {
 		}
 	}
 	plan.groups[0] = s.nextGroup()
+	if outcome.RetryAfter == 0 && slices.ContainsFunc(job.Parts, func(part Part) bool { return part.Queue.draining }) {
+		// The end of one queue may be the cause, so this is no attempt for the messages of the others either.
+		plan.Permanent, plan.RetryAfter = false, s.cfg.RetryMin
+	}
 	return plan
 }
 

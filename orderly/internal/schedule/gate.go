@@ -51,23 +51,68 @@ func (s *Scheduler) gate(k *key) {
 
 // Runnable reports whether Take may have a job.
 func (s *Scheduler) Runnable() bool {
-	return s.ready.keys > 0 && (s.ready.urgent.len > 0 || !s.Timed() || s.notBefore() <= s.now)
+	return s.nextLetter() != nil || s.ready.keys > 0 && (s.ready.urgent.len > 0 || !s.Timed() || s.notBefore() <= s.now)
 }
 
 // notBefore returns when the next job that is not urgent may start.
 func (s *Scheduler) notBefore() time.Duration {
 	at := max(s.limitedUntil, s.cfg.Latest.slot())
-	if s.cfg.BatchWait > 0 && s.ready.messages < s.cfg.BatchSize && !s.full() {
+	if s.cfg.BatchWait > 0 && s.ready.messages < s.cfg.BatchSize {
 		// A retry gains nothing by waiting, since new messages do not join it.
-		if k := s.ready.next(); k != nil && k.first.group == 0 && !k.first.queue.windowFull() {
+		if k := s.ready.next(); k != nil && k.first.group == 0 && !k.first.queue.isFull() {
 			at = max(at, k.first.arrived+s.cfg.BatchWait)
 		}
 	}
 	return at
 }
 
-func (q *Queue) windowFull() bool {
-	return q.extras.Window != nil && q.extras.Window.Size() > 0 && q.ledger.items.len >= q.extras.Window.Size()
+// isFull reports whether no more of the queue's messages can come until some are handled.
+func (q *Queue) isFull() bool {
+	if window := q.extras.Window; window != nil {
+		return window.Size() > 0 && q.ledger.items.len >= window.Size()
+	}
+	return q.blockedLink.linked()
+}
+
+// letters keeps dead letters to half of the workers, so that a dead-letter topic that is down stops nothing else.
+type letters struct {
+	running int
+	line    list[key] // those whose turn has come
+}
+
+func (s *Scheduler) lettersAreFull() bool { return s.letters.running >= max(s.cfg.Workers/2, 1) }
+
+// nextLetter returns the key whose dead letter has waited longest, if it may go now.
+func (s *Scheduler) nextLetter() *key {
+	if s.letters.line.len == 0 || s.lettersAreFull() {
+		return nil
+	}
+	return s.letters.line.front()
+}
+
+// nextKey returns the key that the next job starts with, or nil, and the most messages that the job may have.
+func (s *Scheduler) nextKey() (k *key, most int) {
+	if k = s.nextLetter(); k != nil {
+		return k, 1
+	}
+	for s.ready.keys > 0 {
+		if k, most = s.ready.urgent.front(), s.cfg.BatchSize; k == nil {
+			if k, most = s.ready.next(), s.allowance(); most == 0 {
+				break
+			}
+		}
+		if k.failure == nil || !k.failure.givenUp {
+			return k, most
+		}
+		if !s.lettersAreFull() {
+			return k, 1
+		}
+		s.unplace(k)
+		k.state = keyLetter
+		s.letters.line.push(&k.link, k)
+		k.first.queue.ready++
+	}
+	return nil, 0
 }
 
 const (
@@ -106,7 +151,8 @@ func (s *Scheduler) allowance() int {
 	return 0
 }
 
-// started charges a call of the handler to the pace and the rate limit.
+// started charges a call of the handler to the pace and the rate limit. Urgent calls are free: their debt would stall
+// the queues that stay.
 func (s *Scheduler) started(messages int) {
 	s.cfg.Latest.delivering(s.now)
 	if limiter := s.cfg.Limiter; limiter != nil {

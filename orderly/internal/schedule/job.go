@@ -37,22 +37,17 @@ func (s *Scheduler) Take(job *Job) bool {
 	job.Messages, job.Parts, job.runs = job.Messages[:0], job.Parts[:0], job.runs[:0]
 	job.GivenUp, job.Skipped, job.Unreadable = nil, false, nil
 	if s.ready.keys == 0 {
-		if s.refill(); s.ready.keys == 0 {
-			s.hurryReview()
-			return false
-		}
+		s.refill()
 	}
-	most, k := s.cfg.BatchSize, s.ready.urgent.front()
-	urgent := k != nil
-	if !urgent {
-		if most = s.allowance(); most == 0 {
-			return false
-		}
-		k = s.ready.next()
+	k, most := s.nextKey()
+	if k == nil {
+		s.hurryReview()
+		return false
 	}
-	first := k.first
+	first, urgent := k.first, k.state == keyUrgent
 	if f := k.failure; f != nil && f.givenUp {
-		most, job.GivenUp, job.Skipped = 1, f.cause, f.skipped
+		job.GivenUp, job.Skipped = f.cause, f.skipped
+		s.letters.running++
 	} else if first.group != 0 {
 		job.Unreadable = first.queue.unreadable[first.offset()]
 	}
@@ -72,7 +67,7 @@ func (s *Scheduler) Take(job *Job) bool {
 		}
 	}
 	s.running++
-	if job.GivenUp == nil && job.Unreadable == nil && s.Timed() {
+	if s.Timed() && !urgent && job.GivenUp == nil && job.Unreadable == nil {
 		s.started(len(job.Messages))
 	}
 	s.refill()
@@ -114,6 +109,9 @@ func (s *Scheduler) takeRun(job *Job, k *key, most int) {
 // Settle acts on the outcome of a job.
 func (s *Scheduler) Settle(job *Job, outcome Outcome) {
 	s.running--
+	if job.GivenUp != nil {
+		s.letters.running--
+	}
 	job.Failed = job.Failed[:0]
 	var plan retryPlan
 	if outcome.Err != nil {

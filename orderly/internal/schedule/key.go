@@ -57,7 +57,7 @@ type key struct {
 	state     keyState
 	heapIndex [2]int32 // 1 + its index in each heap, or 0
 	turn      uint64
-	link      link[key] // in a list of readyKeys, or in Queue.holds
+	link      link[key] // in a list of readyKeys, in Queue.holds or in letters.line
 
 	failure *failure // of the first item, or nil
 	hold    hold
@@ -74,6 +74,7 @@ const (
 	keyDelayed                 // waits for a time
 	keyReady
 	keyUrgent
+	keyLetter // waits for one of the workers that dead letters may use
 	keyRunning
 )
 
@@ -160,9 +161,13 @@ func (s *Scheduler) leaveList(it *item) {
 
 // unplace takes a key that is not running out of whatever it waits in.
 func (s *Scheduler) unplace(k *key) {
-	if k.isReady() {
+	switch {
+	case k.isReady():
 		s.ready.remove(k)
-	} else if k.link.linked() {
+	case k.state == keyLetter:
+		s.letters.line.remove(&k.link)
+		k.first.queue.ready--
+	case k.link.linked():
 		k.first.queue.holds.remove(k)
 	}
 	s.delayed.drop(k)

@@ -3,6 +3,7 @@ package schedule
 import (
 	"maps"
 	"math"
+	"sort"
 	"time"
 
 	"github.com/evenkeel/evenkeel/orderly/driver"
@@ -11,7 +12,9 @@ import (
 // Checkpoint is progress on its way to the broker.
 type Checkpoint struct {
 	driver.Progress
-	floor int64
+	// Incomplete says that the broker cannot store all that is finished, so a new owner would repeat some of it.
+	Incomplete bool
+	floor      int64
 }
 
 // Unsaved reports whether the queue has made progress since its last checkpoint.
@@ -21,8 +24,36 @@ func (q *Queue) Unsaved() bool { return q.unsaved }
 func (s *Scheduler) Checkpoint(q *Queue) Checkpoint {
 	p := s.fitProgress(q, s.now-lingering)
 	q.unsaved = false
-	_, floor := q.oldest()
-	return Checkpoint{p, floor}
+	oldest, floor := q.oldest()
+	c := Checkpoint{Progress: p, floor: floor}
+	switch {
+	case q.extras.Fits != nil:
+		c.Incomplete, q.readBelow = !q.extras.Fits(p), math.MaxInt64
+		if c.Incomplete {
+			s.limitReplay(q, p)
+		}
+	case q.extras.Window == nil:
+		c.Incomplete = q.highestDone >= oldest
+	}
+	return c
+}
+
+// limitReplay stops the queue some way past the first lasting gap that its broker has no room for. All that is finished
+// beyond that gap would be handled again by the next owner.
+func (s *Scheduler) limitReplay(q *Queue, p driver.Progress) {
+	stored := sort.Search(len(p.Done), func(n int) bool {
+		part := p
+		part.Done = p.Done[:n+1]
+		return !q.extras.Fits(part)
+	})
+	for it := range q.ledger.items.all() {
+		if stored == 0 || it.offset() >= p.Done[stored-1].To {
+			if it.arrived <= s.now-lingering {
+				q.readBelow = it.seq + int64(max(defaultMaxAhead, s.cfg.Buffer, s.cfg.MaxAhead))
+			}
+			return
+		}
+	}
 }
 
 // lingering is how long a key may leave gaps that the broker cannot store before it is set aside.
@@ -35,7 +66,11 @@ func (s *Scheduler) Saved(q *Queue, c Checkpoint, stored bool) {
 		return
 	}
 	q.saved, q.savedFloor = c.Oldest(), c.floor
-	maps.DeleteFunc(q.copies, func(offset int64, _ struct{}) bool { return offset < q.saved })
+	neverRead := q.saved
+	if q.extras.Reread == nil {
+		neverRead = q.ledger.position
+	}
+	maps.DeleteFunc(q.copies, func(offset int64, _ struct{}) bool { return offset < neverRead })
 	maps.DeleteFunc(q.unreadable, func(offset int64, _ error) bool { return offset < q.saved })
 	s.hurrySave(q)
 	if !q.blockedLink.linked() {
@@ -92,63 +127,4 @@ func (q *Queue) progress() driver.Progress {
 	p := q.ledger.progress()
 	p.SetAside = q.asideEntries()
 	return p
-}
-
-// Drain admits nothing more, and lets only those messages start that progress cannot be saved without. It reports whether
-// work is left. Each handler that finishes changes the gaps, so call it again at WantsDrain, and now and then.
-func (s *Scheduler) Drain(q *Queue) (busy bool) {
-	s.StopIntake(q)
-	below := int64(math.MinInt64)
-	switch {
-	case s.flushesHolds(q):
-		below = math.MaxInt64
-	case q.extras.Fits != nil:
-		if p := s.fitProgress(q, Never); len(p.Done) > 0 && !q.extras.Fits(p) {
-			below = p.Done[len(p.Done)-1].From
-		}
-	case q.extras.Window == nil:
-		// Only one offset is saved, so nothing is gained beyond a message that cannot finish.
-		below = q.highestDone
-		for it := range q.items() {
-			if f := it.key.failure; f != nil && it.key.first == it && it.key.state == keyParked && f.retryAt > s.now {
-				below = min(below, it.offset())
-			}
-		}
-	}
-	s.setDrainLimit(q, below)
-	_, _, reading := s.NextReread(q)
-	return q.ready > 0 || q.running > 0 || reading
-}
-
-// Freeze lets no more of the queue's messages start, and reports whether some still run.
-func (s *Scheduler) Freeze(q *Queue) (busy bool) {
-	s.StopIntake(q)
-	s.setDrainLimit(q, math.MinInt64)
-	return q.running > 0
-}
-
-// Draining reports whether the queue's end has begun.
-func (q *Queue) Draining() bool { return q.draining }
-
-// StopIntake begins the end of the queue: nothing more is admitted or starts, and a failure is no attempt.
-func (s *Scheduler) StopIntake(q *Queue) {
-	if !q.draining {
-		q.draining, q.drainBegan, q.drainBelow, q.input = true, s.now, math.MinInt64, nil
-		s.admit(q)
-		s.placeAll(q)
-	}
-}
-
-func (s *Scheduler) setDrainLimit(q *Queue, below int64) {
-	if below != q.drainBelow {
-		q.drainBelow = below
-		s.placeAll(q)
-		s.signalReread(q)
-	}
-	s.refill()
-}
-
-// drainNeeds reports whether a drain handles the item. A key that is set aside is saved as it is, where that can be done.
-func (q *Queue) drainNeeds(it *item) bool {
-	return it.offset() < q.drainBelow && (it.aside == nil || q.extras.Fits == nil)
 }

@@ -28,8 +28,10 @@ type Queue struct {
 	copies      map[int64]struct{}
 	unreadable  map[int64]error
 
-	ledger ledger
-	asides map[uint64]*aside // by driver.KeyHash
+	ledger     ledger
+	asides     map[uint64]*aside // by driver.KeyHash
+	asideItems int
+	cursor     cursor
 
 	waiting        amount // the ledger's items that are not running
 	ready, running int    // keys, and items
@@ -45,6 +47,7 @@ type Queue struct {
 	superseded int64
 
 	maxAhead   int64
+	readBelow  int64 // the seq at which reading stops because the broker cannot store the progress
 	unsaved    bool
 	saved      int64 // Progress.Oldest at the last save
 	savedFloor int64 // floor() then
@@ -61,7 +64,7 @@ func (s *Scheduler) Open(lease *driver.Lease) *Queue {
 	q := &Queue{
 		extras: lease.Extras, salt: driver.KeyHash([]byte(lease.Queue.String())),
 		ledger:     ledger{position: saved.Next, inherited: saved.Done},
-		backlogEnd: -1, saved: saved.Oldest(), highestDone: math.MinInt64,
+		backlogEnd: -1, saved: saved.Oldest(), highestDone: math.MinInt64, readBelow: math.MaxInt64,
 		maxAhead: int64(cmp.Or(s.cfg.MaxAhead, max(defaultMaxAhead, s.cfg.Buffer))),
 	}
 	if q.extras.Window != nil || q.extras.Fits != nil && s.cfg.MaxAhead == 0 {

@@ -35,6 +35,8 @@ const (
 	loneSample, hungAfter = 100 * time.Millisecond, time.Second
 	// maxAsides bounds the asides of a queue whose broker does not.
 	maxAsides = 256
+	// outageAsides bounds those of a queue in which nothing succeeds.
+	outageAsides = 24
 )
 
 func (s *Scheduler) canSetAside(q *Queue) bool {
@@ -50,7 +52,7 @@ func (s *Scheduler) scheduleReview(q *Queue) {
 
 // hurryReview is called when a worker finds nothing to take.
 func (s *Scheduler) hurryReview() {
-	if r := &s.review; r.at != Never && !r.sawIdle && s.full() {
+	if r := &s.review; r.at != Never && !r.sawIdle && s.full() && s.ready.keys == 0 {
 		*r = review{at: min(r.at, s.now+reviewMin), every: reviewMin, sawIdle: true}
 	}
 }
@@ -67,41 +69,57 @@ func (s *Scheduler) reviewKeys() {
 	for q := range s.queues.all() {
 		inTheWay := q.blockedLink.linked() || q.waiting.over(s.reserve) != amount{}
 		if inTheWay && q.flows() && s.canSetAside(q) && (r.sawIdle || q.ready == 0) {
-			waiting := q.waiting
-			for _, k := range s.backlogs(q, func(k *key) bool { return s.crowds(q, k, waiting) }) {
-				s.trySetAside(q, k)
-			}
+			s.reviewQueue(q)
 		}
 	}
 	r.every = min(2*r.every, reviewMax)
 	if s.asides.count > before {
 		r.every = reviewMin
+		s.trimAll()
 		s.refillAll()
 	}
 	r.at = s.now + r.every
 }
 
-// backlogs returns the queue's keys that could be set aside and are wanted, longest backlog first.
-func (s *Scheduler) backlogs(q *Queue, wanted func(*key) bool) []*key {
-	var keys []*key
+// backlogs returns the first message of each of the queue's keys that could be set aside and is wanted, longest backlog
+// first. It also counts all keys.
+func (s *Scheduler) backlogs(q *Queue, wanted func(*item) bool) (firsts []*item, keys int) {
 	for it := range q.ledger.items.all() {
-		k := it.key
-		if k.first == it && k.id != unordered && !s.isBarrier(q, &it.msg) && wanted(k) {
-			keys = append(keys, k)
+		if k := it.key; k.firstOf(q) == it {
+			if keys++; k.id != unordered && !s.isBarrier(q, &it.msg) && wanted(it) {
+				firsts = append(firsts, it)
+			}
 		}
 	}
-	slices.SortStableFunc(keys, func(a, b *key) int { return cmp.Compare(b.count, a.count) })
-	return keys
+	slices.SortStableFunc(firsts, func(a, b *item) int { return cmp.Compare(b.key.count, a.key.count) })
+	return firsts, keys
 }
 
-// crowds reports whether the key holds up others by filling the buffer, of which its queue has waiting.
-func (s *Scheduler) crowds(q *Queue, k *key, waiting amount) bool {
+// reviewQueue sets aside the keys that hold up others by filling the buffer.
+func (s *Scheduler) reviewQueue(q *Queue) {
+	waiting := q.waiting.count
 	// The broker stores well over a hundred asides, so that many equal backlogs are still worth it.
-	if k.count*128 < waiting.count || k.count == 1 && (waiting.count > 8 || k.state == keyRunning) {
-		return false
+	firsts, keys := s.backlogs(q, func(it *item) bool {
+		k := it.key
+		return k.count*128 >= waiting && (k.count > 1 || waiting <= 8 && k.state != keyRunning)
+	})
+	// Where all keys are equally slow, a message finds its key idle about as often as there are keys for each message
+	// that waits. Reading on would then only find more of the same.
+	othersFlow := int64(q.unhindered)*int64(max(waiting, 1)) >= int64(q.recent)*int64(min(4*keys, max(waiting/4, 1)))
+	for _, first := range firsts {
+		if s.crowds(q, first, waiting, othersFlow) {
+			s.trySetAside(q, first)
+		}
 	}
+}
+
+// crowds reports whether the key whose first message this is should be set aside.
+func (s *Scheduler) crowds(q *Queue, first *item, waiting int, othersFlow bool) bool {
+	k := first.key
+	// In an outage nothing gets past a stuck key. A few are set aside all the same, to see what follows them.
+	stuckAlone := len(q.asides) < outageAsides || q.highestDone > first.offset()/2+k.last.offset()/2
 	if k.failure != nil {
-		return true
+		return stuckAlone
 	}
 	if !k.sample.begun {
 		k.sample = sample{since: s.now, begun: true}
@@ -111,7 +129,7 @@ func (s *Scheduler) crowds(q *Queue, k *key, waiting amount) bool {
 	if elapsed >= hungAfter {
 		k.sample = sample{since: s.now, begun: true}
 		if served == 0 && k.state == keyRunning {
-			return true
+			return stuckAlone
 		}
 	}
 	// A short time with no call finished may be a mere hiccup of the process.
@@ -120,14 +138,12 @@ func (s *Scheduler) crowds(q *Queue, k *key, waiting amount) bool {
 	if !s.review.sawIdle || k.count < 4 || !measured || !slow {
 		return false
 	}
-	// Where every key has a backlog, reading on would only find more of the same. But one long run of a single key says
-	// nothing about what follows it.
-	othersFlow := 4*q.unhindered >= q.recent
-	return othersFlow || 8*k.count >= waiting.count && elapsed >= loneSample
+	// One long run of a single key says nothing about what follows it.
+	return othersFlow || 8*k.count >= waiting && elapsed >= loneSample
 }
 
 // trySetAside sets the key aside if there is memory for it and the broker can store it.
-func (s *Scheduler) trySetAside(q *Queue, k *key) bool {
+func (s *Scheduler) trySetAside(q *Queue, first *item) bool {
 	if s.asides.bytes > s.cfg.BufferBytes/2 {
 		return false
 	}
@@ -136,7 +152,7 @@ func (s *Scheduler) trySetAside(q *Queue, k *key) bool {
 			return false
 		}
 	} else {
-		entries := append(q.asideEntries(), driver.SetAside{Hash: driver.KeyHash(k.first.msg.Key), From: k.first.offset()})
+		entries := append(q.asideEntries(), driver.SetAside{Hash: driver.KeyHash(first.msg.Key), From: first.offset()})
 		slices.SortStableFunc(entries, func(a, b driver.SetAside) int { return cmp.Compare(a.From, b.From) })
 		for i := range entries {
 			entries[i].Count = math.MaxInt64 // leaves room for the numbers to grow
@@ -145,7 +161,7 @@ func (s *Scheduler) trySetAside(q *Queue, k *key) bool {
 			return false
 		}
 	}
-	s.setAside(q, k)
+	s.setAside(q, first)
 	return true
 }
 
@@ -158,11 +174,12 @@ func (s *Scheduler) fitProgress(q *Queue, arrivedBy time.Duration) driver.Progre
 		return p
 	}
 	// An entry takes the room of about four gaps.
-	for _, k := range s.backlogs(q, func(k *key) bool { return k.count > 4 && k.first.arrived <= arrivedBy }) {
-		if !s.trySetAside(q, k) {
+	firsts, _ := s.backlogs(q, func(it *item) bool { return it.key.count > 4 && it.arrived <= arrivedBy })
+	for _, first := range firsts {
+		if !s.trySetAside(q, first) {
 			break
 		}
-		if q.draining && k.state != keyRunning {
+		if k := first.key; q.draining && k.state != keyRunning {
 			s.place(k)
 		}
 		if p = q.progress(); fits(p) {

@@ -53,13 +53,16 @@ type Scheduler struct {
 
 	ready   readyKeys
 	delayed keyHeap // by when to look at them again
-	running int     // jobs
+	letters letters
+	running int // jobs
 	turns   uint64
 	groups  uint32
 
 	buffer
 	asides asideTotals
-	review review
+	// rereadAt is when to look again at the queues whose second cursor is held back.
+	rereadAt time.Duration
+	review   review
 	// limitedUntil is when to ask the Limiter again.
 	limitedUntil time.Duration
 
@@ -69,7 +72,7 @@ type Scheduler struct {
 
 // New returns a scheduler with no queues.
 func New(cfg Config) *Scheduler {
-	s := &Scheduler{cfg: cfg, keys: map[uint64]*key{}, review: review{at: Never, every: reviewMin}}
+	s := &Scheduler{cfg: cfg, keys: map[uint64]*key{}, review: review{at: Never, every: reviewMin}, rereadAt: Never}
 	s.ready.older.slot, s.delayed.slot = readySlot, delayedSlot
 	s.maxHeld = int(min(int64(cfg.Buffer)+int64(cfg.Workers)*int64(cfg.BatchSize), math.MaxInt))
 	return s
@@ -90,12 +93,15 @@ func (s *Scheduler) Advance(now time.Duration) {
 	if s.review.at <= s.now {
 		s.reviewKeys()
 	}
+	if s.rereadAt <= s.now {
+		s.retryRereads()
+	}
 	s.cfg.Latest.forget(s.now)
 }
 
 // Deadline returns when Advance next has something to do, or Never.
 func (s *Scheduler) Deadline() time.Duration {
-	at := min(s.review.at, s.cfg.Latest.forgetAt())
+	at := min(s.review.at, s.rereadAt, s.cfg.Latest.forgetAt())
 	if s.delayed.Len() > 0 {
 		at = min(at, s.delayed.first().at)
 	}

@@ -75,7 +75,7 @@ func (m *simulation) run() {
 	for _, q := range m.queues {
 		m.pause(q, false)
 	}
-	for steps := 0; m.step() || m.skipAny(); steps++ {
+	for steps := 0; steps%100 == 0 && m.skipAny() || m.step() || m.skipAny(); steps++ {
 		if m.check(); steps > 100_000 {
 			m.fatalf("the work never ends")
 		}
@@ -215,7 +215,7 @@ func (m *simulation) step() bool {
 		when(q.draining && q.saving == nil, func() { m.drain(q) })
 	}
 	// A full buffer is reviewed for ever, so only other deadlines count as work.
-	timed := s.delayed.Len() > 0 || s.ready.keys > 0
+	timed := s.delayed.Len() > 0 || s.rereadAt != Never || s.ready.keys > 0
 	when(s.Deadline() != Never && (timed || len(due) > 0 || m.rough), func() { s.Advance(s.Deadline()) })
 	if len(due) > 0 {
 		due[m.random.IntN(len(due))]()
