@@ -85,6 +85,17 @@ func TestGroup(t *testing.T) {
 	refuse(t, "group other --brokers "+brokers, "the groups are: busy, idle")
 }
 
+func TestAClusterWithNoTopics(t *testing.T) {
+	fake, err := kfake.NewCluster()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer fake.Close()
+	for _, action := range []string{"rebalance", "leaders", "bytes", "drain 0", "replace 0 1", "factor 2"} {
+		wantText(t, succeed(t, "replicas "+action+" --fail 0 --brokers "+fake.ListenAddrs()[0]), "0 topics", "nothing to change")
+	}
+}
+
 func TestCredentialsFromTheEnvironmentOrAFile(t *testing.T) {
 	env := map[string]string{
 		"EVENKEEL_BROKERS": fakeCluster(t, kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-512", "ops", "open sesame")),

@@ -14,6 +14,9 @@ import (
 	"github.com/evenkeel/evenkeel/core/replica"
 )
 
+// maxBrokers is far above any real cluster. Work for each topic grows with it.
+const maxBrokers = 10_000
+
 type layouts = map[string]replica.Layout
 
 // cluster is a live cluster, or one from a file.
@@ -174,6 +177,9 @@ func (c *cluster) addPartitions(a toolfile.Assignment) []int {
 
 func (c *cluster) setBrokers(ids []int, racks []string) error {
 	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+	if len(ids) > maxBrokers {
+		return fmt.Errorf("there are %s, and the limit is %s", counted(len(ids), "broker"), number(maxBrokers))
+	}
 	rackOf := map[int]string{}
 	// A list is split at spaces too, so "0 = a" arrives in pieces.
 	for _, pair := range splitList(strings.NewReplacer(",=,", "=", ",=", "=", "=,", "=").Replace(strings.Join(racks, ","))) {

@@ -94,6 +94,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestReplicasRefusesBadInput(t *testing.T) {
 	file := " --file " + tempFile(t, "a.json", assignment)
+	var many []string
+	for id := range maxBrokers + 1 {
+		many = append(many, fmt.Sprint(id))
+	}
+	refuse(t, "replicas --add "+strings.Join(many, ",")+file, "10,001 brokers")
 	for line, want := range map[string]string{
 		"":                                "or use --file or --example",
 		"--brokers 127.0.0.1:1" + file:    "give only one",

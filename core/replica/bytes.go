@@ -146,11 +146,11 @@ func (b *byteBalancer) emptiestFirst() []int32 {
 	for at := range order {
 		order[at] = int32(at)
 	}
-	b.sort(order)
+	slices.SortStableFunc(order, func(x, y int32) int { return cmp.Compare(b.excess[x], b.excess[y]) })
 	return order
 }
 
-// sort is an insertion sort, because a move puts only two brokers out of order.
+// sort restores that order by insertion, because a move puts only two brokers out of it.
 func (b *byteBalancer) sort(order []int32) {
 	for i := 1; i < len(order); i++ {
 		for j := i; j > 0 && b.excess[order[j]] < b.excess[order[j-1]]; j-- {

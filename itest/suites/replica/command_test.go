@@ -3,6 +3,7 @@
 package replica_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -252,7 +253,7 @@ func (s site) submit(t *testing.T, moves kafka.Reassignment) error {
 	for _, topic := range resp.Topics {
 		for _, p := range topic.Partitions {
 			if err == nil && p.ErrorCode != 0 {
-				err = fmt.Errorf("%w: %s", kerr.ErrorForCode(p.ErrorCode), *p.ErrorMessage)
+				err = fmt.Errorf("%w: %s", kerr.ErrorForCode(p.ErrorCode), *cmp.Or(p.ErrorMessage, new(string)))
 			}
 		}
 	}

@@ -68,7 +68,7 @@ func (c Client) logDirsOf(ctx context.Context, id int32, topics []kmsg.DescribeL
 	if err := client.Code(resp.ErrorCode); err != nil {
 		return nil, err
 	}
-	if topics == nil && len(resp.Dirs) == 0 { // how Kafka before 3.2 refuses
+	if resp.Version < 3 && len(resp.Dirs) == 0 { // these versions have no error code to refuse with
 		return nil, errors.New("it lists none; reading them needs Describe on the cluster")
 	}
 	return slices.DeleteFunc(resp.Dirs, func(d logDir) bool { return d.ErrorCode != 0 }), nil
