@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -40,6 +41,8 @@ type Config struct {
 	// DeleteTopic and GrowTopic each add a fault. GrowTopic returns once messages reach the new queue.
 	DeleteTopic func(ctx context.Context, topic string) error
 	GrowTopic   func(ctx context.Context, topic string, queues int) error
+	// Only, if set, must match a fault's name for it to be drawn.
+	Only *regexp.Regexp
 	// Session is how long a silent member keeps its queues.
 	Session time.Duration
 
@@ -153,6 +156,9 @@ func (r *run) all() (err error) {
 // injectAll deals the faults like cards, so that each kind has its turn before any comes again.
 func (r *run) injectAll() error {
 	deck, deadline := r.faults(), time.Now().Add(r.Limit)
+	if deck = slices.DeleteFunc(deck, func(f fault) bool { return r.Only != nil && !r.Only.MatchString(f.name) }); len(deck) == 0 {
+		return fmt.Errorf("no fault has a name like %q", r.Only)
+	}
 	for n := 0; r.ctx.Err() == nil; n++ {
 		if _, sent := r.check.Progress(); n >= max(r.Faults, len(deck)) && sent >= uint64(r.Messages) {
 			break

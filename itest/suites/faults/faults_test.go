@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -24,6 +25,7 @@ var (
 	messages = flag.Int("messages", 0, "least number of messages")
 	rate     = flag.Int("rate", 0, "messages sent a second (default 400)")
 	limit    = flag.Duration("limit", 0, "time after which a broker's run fails (default 10m)")
+	only     = flag.String("only", "", "draw only the faults whose names match this regular expression")
 	useStock = flag.Bool("stock", false, "try the stock client's recipe instead, and only report what it does")
 	keep     = flag.String("keep", "", "directory in which to keep the journals and the consumers' logs")
 )
@@ -55,8 +57,10 @@ func run(t *testing.T, cfg faults.Config) {
 	cfg.Patience = cmp.Or(cfg.Patience, 2*time.Minute)
 	cfg.Limit, cfg.OutlastMishaps, cfg.Dir = cmp.Or(*limit, 10*time.Minute), *useStock, t.TempDir()
 	cfg.Logf = func(format string, args ...any) { t.Logf(cfg.Target.Name+": "+format, args...) }
+	var err error
+	cfg.Only, err = regexp.Compile(*only)
+	must(t, err)
 	if *keep != "" {
-		var err error
 		cfg.Dir, err = os.MkdirTemp(*keep, cfg.Target.Name+"-")
 		must(t, err)
 	}
