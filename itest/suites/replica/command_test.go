@@ -237,8 +237,8 @@ func (s site) commandGroup(t *testing.T) {
 	s.awaitOutput(t, "group newer", "with 1 member on uniform", "jobs 0 #1 1 50000 49,999 49,999")
 }
 
-// submit sends moves straight to the controller, and returns the first refusal.
-func (s site) submit(t *testing.T, moves kafka.Reassignment) error {
+// submit sends moves straight to the controller, and returns its refusals.
+func (s site) submit(t *testing.T, moves kafka.Reassignment) (refusals []error) {
 	req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	for _, m := range moves {
 		p := kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: int32(m.Partition)}
@@ -249,15 +249,15 @@ func (s site) submit(t *testing.T, moves kafka.Reassignment) error {
 	}
 	resp, err := req.RequestWith(s.ctx, s.client(t))
 	must(t, err)
-	err = kerr.ErrorForCode(resp.ErrorCode)
+	must(t, kerr.ErrorForCode(resp.ErrorCode))
 	for _, topic := range resp.Topics {
 		for _, p := range topic.Partitions {
-			if err == nil && p.ErrorCode != 0 {
-				err = fmt.Errorf("%w: %s", kerr.ErrorForCode(p.ErrorCode), *cmp.Or(p.ErrorMessage, new(string)))
+			if p.ErrorCode != 0 {
+				refusals = append(refusals, fmt.Errorf("%w: %s", kerr.ErrorForCode(p.ErrorCode), *cmp.Or(p.ErrorMessage, new(string))))
 			}
 		}
 	}
-	return err
+	return refusals
 }
 
 func (s site) cordon(t *testing.T) {
@@ -269,7 +269,7 @@ func (s site) cordon(t *testing.T) {
 		// The controller hears of it with the broker's next heartbeat.
 		unchanged := kafka.Reassignment{{Topic: "skewed", To: []int{0, 3}}}
 		return s.await(t, func(c *kafka.Cluster) bool {
-			return c.Brokers[3].Cordoned == want && errors.Is(s.submit(t, unchanged), kerr.InvalidReplicaAssignment) == want
+			return c.Brokers[3].Cordoned == want && errors.Is(errors.Join(s.submit(t, unchanged)...), kerr.InvalidReplicaAssignment) == want
 		})
 	}
 	c := setCordon(kadm.SetConfig, true)
@@ -293,7 +293,7 @@ func (s site) cordon(t *testing.T) {
 		if err != nil || len(moves) == 0 {
 			t.Fatalf("got %v, %v", moves, err)
 		}
-		must(t, s.submit(t, moves))
+		must(t, errors.Join(s.submit(t, moves)...))
 		for _, m := range moves {
 			c.Topics["skewed"][m.Partition] = m.To
 		}
@@ -306,9 +306,11 @@ func (s site) cordon(t *testing.T) {
 func (s site) controllerLimit(t *testing.T) {
 	must(t, s.admin.CreateTopic(s.ctx, kafka.TopicPlan{Topic: "limit", Layout: replica.Layout{{0, 1}}}, nil))
 	moves := slices.Repeat(kafka.Reassignment{{Topic: "limit", To: []int{1, 0}}}, kafka.MaxStepPartitions+1)
-	if err := s.submit(t, moves); !errors.Is(err, kerr.PolicyViolation) {
-		t.Errorf("one change more than a step holds gave %v", err)
+	if refusals := s.submit(t, moves); len(refusals) != 1 {
+		t.Errorf("of one change more than a step holds, %d were refused", len(refusals))
 	}
-	must(t, s.submit(t, moves.Steps(kafka.StepLimit{})[0]))
 	s.awaitLayout(t, "limit", replica.Layout{{1, 0}})
+	back := slices.Repeat(kafka.Reassignment{{Topic: "limit", To: []int{0, 1}}}, len(moves))
+	must(t, errors.Join(s.submit(t, back.Steps(kafka.StepLimit{})[0])...))
+	s.awaitLayout(t, "limit", replica.Layout{{0, 1}})
 }
