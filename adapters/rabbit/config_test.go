@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"net"
 	"strings"
 	"testing"
@@ -33,26 +34,71 @@ func wantError(t *testing.T, err error, text string) {
 	}
 }
 
+type panicking struct{ allocate.Strategy }
+
+func (panicking) Allocate(allocate.Group) (allocate.Plan, error) { panic("no plan") }
+
+func TestBadQueueSourceConfig(t *testing.T) {
+	queues := []string{"q"}
+	for want, cfg := range map[string]rabbit.QueueSourceConfig{
+		"QueueSourceConfig.Brokers":       {Queues: queues},
+		"QueueSourceConfig.Queues is":     {Brokers: brokers},
+		"QueueSourceConfig.Queues[1]":     {Brokers: brokers, Queues: []string{"q", " r"}},
+		"QueueSourceConfig.Prefetch":      {Brokers: brokers, Queues: queues, Prefetch: math.MaxInt},
+		"QueueSourceConfig.DeliveryLimit": {Brokers: brokers, Queues: queues, DeliveryLimit: -2},
+		"QueueSourceConfig.Group":         {Brokers: brokers, Queues: queues, Group: " "},
+		"need Group":                      {Brokers: brokers, Queues: queues, Weight: 2},
+		"previous plan":                   {Brokers: brokers, Queues: queues, Group: "g", Strategy: allocate.Sticky()},
+	} {
+		_, err := rabbit.NewQueueSource(cfg)
+		wantError(t, err, want)
+	}
+}
+
+func TestKeyFromHeader(t *testing.T) {
+	for want, headers := range map[string]amqp.Table{
+		"42": {"tenant": int32(42)}, "exact": {"tenant": "exact", "Tenant": "other"}, "any case": {"TENANT": []byte("any case")}, "": nil,
+	} {
+		if got := rabbit.KeyFromHeader("tenant ")(amqp.Delivery{Headers: headers}); string(got) != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestAMessageFromElsewhereHasNoDelivery(t *testing.T) {
+	if _, ok := rabbit.Delivery(orderly.Message{}); ok {
+		t.Error("it has one")
+	}
+	wantError(t, rabbit.Reject(t.Context(), orderly.Message{}, nil), "consumed from RabbitMQ")
+}
+
 func TestBadSourceConfig(t *testing.T) {
 	for want, spoil := range map[string]func(*rabbit.SourceConfig){
-		"SourceConfig.Brokers is empty":  func(c *rabbit.SourceConfig) { c.Brokers = nil },
-		"SourceConfig.Brokers[1]":        func(c *rabbit.SourceConfig) { c.Brokers = []string{"one", "http://two"} },
-		"Client.Recovery":                func(c *rabbit.SourceConfig) { c.Client.Recovery = &amqp.Recovery{} },
-		"SourceConfig.Group is empty":    func(c *rabbit.SourceConfig) { c.Group = " " },
-		"space around":                   func(c *rabbit.SourceConfig) { c.Group = "g " },
-		"SourceConfig.Topics is empty":   func(c *rabbit.SourceConfig) { c.Topics = nil },
-		"Topics[0] is too long":          func(c *rabbit.SourceConfig) { c.Topics[0] = strings.Repeat("t", 240) },
-		"control characters":             func(c *rabbit.SourceConfig) { c.Topics[0] = "a\nb" },
-		"Topology.Shards":                func(c *rabbit.SourceConfig) { c.Topology.Shards = 1025 },
-		"Topology.Prefetch":              func(c *rabbit.SourceConfig) { c.Topology.Prefetch = -1 },
-		"Topology.QueueType":             func(c *rabbit.SourceConfig) { c.Topology.QueueType = "stream" },
-		"previous plan":                  func(c *rabbit.SourceConfig) { c.Strategy = allocate.Sticky() },
-		"Weight -1":                      func(c *rabbit.SourceConfig) { c.Weight = -1 },
-		"SourceConfig.MemberID":          func(c *rabbit.SourceConfig) { c.MemberID = "\xff" },
-		"SourceConfig.HeartbeatTimeout":  func(c *rabbit.SourceConfig) { c.HeartbeatTimeout = 10 },
-		"SourceConfig.HeartbeatInterval": func(c *rabbit.SourceConfig) { c.HeartbeatTimeout, c.HeartbeatInterval = time.Second, time.Second },
-		"SourceConfig.WarmUp":            func(c *rabbit.SourceConfig) { c.WarmUp = -1 },
-		"SourceConfig.AckTimeout":        func(c *rabbit.SourceConfig) { c.AckTimeout = 1_800_000 },
+		"SourceConfig.Brokers is empty":   func(c *rabbit.SourceConfig) { c.Brokers = nil },
+		"SourceConfig.Brokers[1]":         func(c *rabbit.SourceConfig) { c.Brokers = []string{"one", "http://two"} },
+		"Client.Recovery":                 func(c *rabbit.SourceConfig) { c.Client.Recovery = &amqp.Recovery{} },
+		"SourceConfig.Group is empty":     func(c *rabbit.SourceConfig) { c.Group = " " },
+		"space around":                    func(c *rabbit.SourceConfig) { c.Group = "g " },
+		"SourceConfig.Topics is empty":    func(c *rabbit.SourceConfig) { c.Topics = nil },
+		"Topics[0] is too long":           func(c *rabbit.SourceConfig) { c.Topics[0] = strings.Repeat("t", 240) },
+		"control characters":              func(c *rabbit.SourceConfig) { c.Topics[0] = "a\nb" },
+		"Topology.Shards":                 func(c *rabbit.SourceConfig) { c.Topology.Shards = 1025 },
+		"Topology.Prefetch":               func(c *rabbit.SourceConfig) { c.Topology.Prefetch = -1 },
+		"Topology.QueueType":              func(c *rabbit.SourceConfig) { c.Topology.QueueType = "stream" },
+		"previous plan":                   func(c *rabbit.SourceConfig) { c.Strategy = allocate.Sticky() },
+		"SourceConfig.Weight":             func(c *rabbit.SourceConfig) { c.Weight = -1 },
+		`"a,b", which looks like several`: func(c *rabbit.SourceConfig) { c.Topics[0] = "a,b" },
+		"several addresses":               func(c *rabbit.SourceConfig) { c.Brokers = []string{"h:1;h:2"} },
+		"panic: no plan":                  func(c *rabbit.SourceConfig) { c.Strategy = panicking{allocate.Stable()} },
+		"SourceConfig.Strategy":           func(c *rabbit.SourceConfig) { c.Strategy = (*panicking)(nil) },
+		"Client.Heartbeat":                func(c *rabbit.SourceConfig) { c.Client.Heartbeat = math.MaxInt64 },
+		"at most half":                    func(c *rabbit.SourceConfig) { c.HeartbeatInterval = math.MaxInt64 },
+		"at most 1h":                      func(c *rabbit.SourceConfig) { c.HeartbeatTimeout = math.MaxInt64 },
+		"SourceConfig.MemberID":           func(c *rabbit.SourceConfig) { c.MemberID = "\xff" },
+		"SourceConfig.HeartbeatTimeout":   func(c *rabbit.SourceConfig) { c.HeartbeatTimeout = 10 },
+		"SourceConfig.HeartbeatInterval":  func(c *rabbit.SourceConfig) { c.HeartbeatTimeout, c.HeartbeatInterval = time.Second, time.Second },
+		"SourceConfig.WarmUp":             func(c *rabbit.SourceConfig) { c.WarmUp = -1 },
+		"SourceConfig.AckTimeout":         func(c *rabbit.SourceConfig) { c.AckTimeout = 1_800_000 },
 	} {
 		cfg := rabbit.SourceConfig{Brokers: brokers, Group: "g", Topics: []string{"t"}, Topology: rabbit.Topology{QueueType: " Classic"}}
 		if _, err := rabbit.NewSource(cfg); err != nil {
@@ -68,6 +114,7 @@ func TestBadSinkConfig(t *testing.T) {
 	for want, cfg := range map[string]rabbit.SinkConfig{
 		"SinkConfig.Brokers":        {},
 		`SinkConfig.Shards["t"]`:    {Brokers: brokers, Shards: map[string]int{"t": -1}},
+		"space around":              {Brokers: brokers, Shards: map[string]int{"t ": 1}},
 		"SinkConfig.MessageBytes":   {Brokers: brokers, MessageBytes: -1},
 		"SinkConfig.ConfirmTimeout": {Brokers: brokers, ConfirmTimeout: 30},
 	} {
@@ -97,11 +144,11 @@ func TestWorkQueueRefusesOrder(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	handle := func(context.Context, amqp.Delivery) error { return nil }
 	for _, order := range []orderly.Order{orderly.ByKey, orderly.ByQueue} {
+		wantError(t, w.Consume(t.Context(), handle, orderly.ConsumerConfig{Order: order, Workers: 32}), "keeps no order")
 		wantError(t, orderly.Consume(t.Context(), w, accept, orderly.ConsumerConfig{Order: order}), "keeps no order")
 	}
-	handle := func(context.Context, amqp.Delivery) error { return nil }
-	wantError(t, w.Consume(t.Context(), handle, orderly.ConsumerConfig{Order: orderly.ByQueue}), "keeps no order")
 	wantError(t, w.Consume(t.Context(), nil, orderly.ConsumerConfig{}), "handler")
 }
 

@@ -5,12 +5,61 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/topology"
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/transport"
 	"github.com/evenkeel/evenkeel/internal/retry"
 )
+
+// QueueType is a kind of RabbitMQ queue.
+type QueueType string
+
+// The queue types.
+const (
+	Quorum  QueueType = topology.Quorum
+	Classic QueueType = topology.Classic
+)
+
+// ErrMismatch says that a configuration contradicts what exists on the broker.
+var ErrMismatch = topology.ErrMismatch
+
+// Topology is the shape of a group's queues. It is fixed when they are first declared. A field that is zero takes the
+// value that exists, or its default if nothing does; any other value must match what exists.
+type Topology struct {
+	// Shards is the number of queues per topic, at most 1,024. All groups of a topic share it. Default 16.
+	Shards int
+	// Prefetch is how many unacknowledged messages a shard's owner holds, and so how many of the shard's keys can be
+	// handled at once. It is one value for the whole group, because a quorum queue reorders messages between owners
+	// whose windows differ. Default 256.
+	Prefetch int
+	// QueueType defaults to Quorum.
+	QueueType QueueType
+}
+
+func (t Topology) request(config, group string, topics []string) (topology.Request, error) {
+	if err := checkName(config+".Group", group, topology.ShardQueue("t", group, topology.MaxShards)); err != nil {
+		return topology.Request{}, err
+	}
+	topics, err := cleanNames(config+".Topics", topics, func(topic string) string { return topology.ShardQueue(topic, group, topology.MaxShards) })
+	err = errors.Join(err,
+		inRange(config+".Topology.Shards", t.Shards, topology.MaxShards),
+		inRange(config+".Topology.Prefetch", t.Prefetch, topology.MaxPrefetch),
+		t.QueueType.normalize(config+".Topology.QueueType"),
+	)
+	return topology.Request{Group: group, Topics: topics, Shards: t.Shards, Prefetch: t.Prefetch, QueueType: string(t.QueueType)}, err
+}
+
+func (t *QueueType) normalize(field string) error {
+	*t = QueueType(strings.ToLower(strings.TrimSpace(string(*t))))
+	if *t != "" && *t != Quorum && *t != Classic {
+		return fmt.Errorf("rabbit: %s is %q; use %q or %q", field, *t, Quorum, Classic)
+	}
+	return nil
+}
 
 // DeclareConfig names a group and its topics, for [Declare] and [Delete].
 type DeclareConfig struct {
@@ -21,56 +70,37 @@ type DeclareConfig struct {
 	Group    string
 	Topics   []string
 	Topology Topology
+
+	// Discard lets Delete destroy unread messages, and pass over a group, topic or queue that does not exist.
+	Discard bool
+	// Logger is warned of each topic that Declare creates, since a mistyped name looks the same. Default slog.Default().
+	Logger *slog.Logger
 }
 
 // Declare creates each topic's exchange and the group's shard queues, unless they exist. The group gets all that is
 // sent from then on. A [Source] declares the same when it starts, so Declare is for sending before any has run.
 func Declare(ctx context.Context, cfg DeclareConfig) error {
-	return cfg.apply(ctx, func(plan blueprint, conn *link.Conn) error {
-		_, err := plan.declare(ctx, conn)
+	if err := refuseLists("DeclareConfig.Topics", cfg.Topics); err != nil {
+		return err
+	}
+	return cfg.apply(ctx, func(request topology.Request, conn *transport.Conn) error {
+		_, err := request.Declare(ctx, conn, cmp.Or(cfg.Logger, slog.Default()))
 		return err
 	})
 }
 
-// Delete removes a group, with the messages in its queues, and each topic that then has no group left. Give it all of
-// the group's topics. Topology need not match. It refuses while any member is connected.
+// Delete removes a group, and each topic that then has no group left. Give it all of the group's topics. Topology need
+// not match. It refuses while any member is connected. Unless Discard is set, it also refuses a name that does not exist
+// and queues that hold messages.
 func Delete(ctx context.Context, cfg DeclareConfig) error {
-	return cfg.apply(ctx, func(plan blueprint, conn *link.Conn) error {
-		// All is read before anything is deleted, and the group's record goes last: it must outlast its queues.
-		shards := map[string]int{}
-		for _, topic := range plan.topics {
-			var err error
-			if shards[topic], err = declareTopic(ctx, conn, topic, cmp.Or(plan.want.Shards, defaultShards)); err != nil {
-				return err
-			}
-		}
-		kind, prefetch, err := plan.declareGroup(ctx, conn)
-		if err != nil {
-			return err
-		}
-		// Deleting the record is the only way to learn whether members are bound to it.
-		if inUse, err := deleteUnused(ctx, conn, groupExchange(plan.group)); inUse {
-			return fmt.Errorf("group %q has members; stop them first", plan.group)
-		} else if err != nil {
-			return err
-		}
-		plan.want.QueueType, plan.want.Prefetch = kind, prefetch
-		if _, _, err := plan.declareGroup(ctx, conn); err != nil {
-			return err
-		}
-		for topic, count := range shards {
-			if err := deleteShards(ctx, conn, plan.group, topic, count); err != nil {
-				return err
-			}
-		}
-		_, err = deleteUnused(ctx, conn, groupExchange(plan.group))
-		return err
+	return cfg.apply(ctx, func(request topology.Request, conn *transport.Conn) error {
+		return request.Delete(ctx, conn, cfg.Discard)
 	})
 }
 
-func (c DeclareConfig) apply(ctx context.Context, change func(blueprint, *link.Conn) error) error {
-	dialer, dialerErr := link.NewDialer("DeclareConfig", c.Brokers, c.Client)
-	plan, err := newBlueprint("DeclareConfig", c.Group, c.Topics, c.Topology)
+func (c DeclareConfig) apply(ctx context.Context, change func(topology.Request, *transport.Conn) error) error {
+	dialer, dialerErr := transport.NewDialer("DeclareConfig", c.Brokers, c.Client)
+	request, err := c.Topology.request("DeclareConfig", c.Group, c.Topics)
 	if err := errors.Join(dialerErr, err); err != nil {
 		return err
 	}
@@ -78,36 +108,14 @@ func (c DeclareConfig) apply(ctx context.Context, change func(blueprint, *link.C
 	const attempts = 4
 	for attempt, pause := 1, retry.Default(); ; attempt++ {
 		conn, err := dialer.Dial(ctx, "evenkeel topology "+c.Group)
-		mayPass := err != nil && !link.IsFinal(err)
+		mayPass := err != nil && !retry.IsFinal(err)
 		if err == nil {
-			err = change(plan, conn)
+			err = change(request, conn)
 			conn.Close()
-			mayPass = link.Code(err) == amqp.InternalError
+			mayPass = transport.Code(err) == amqp.InternalError
 		}
 		if !mayPass || attempt == attempts || !pause.Wait(ctx) {
 			return named(err)
 		}
 	}
-}
-
-func deleteShards(ctx context.Context, conn *link.Conn, group, topic string, shards int) error {
-	for shard := range shards {
-		err := conn.Try(ctx, func(ch *amqp.Channel) error {
-			_, err := ch.QueueDelete(shardQueue(topic, group, shard), false, false, false)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	_, err := deleteUnused(ctx, conn, topicExchange(topic))
-	return err
-}
-
-func deleteUnused(ctx context.Context, conn *link.Conn, exchange string) (inUse bool, err error) {
-	err = conn.Try(ctx, func(ch *amqp.Channel) error { return ch.ExchangeDelete(exchange, true, false) })
-	if link.Code(err) == amqp.PreconditionFailed {
-		return true, nil
-	}
-	return false, err
 }

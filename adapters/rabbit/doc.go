@@ -1,9 +1,11 @@
 // Package rabbit consumes and sends on RabbitMQ, on classic and quorum queues, through amqp091-go.
 //
+// A [QueueSource] handles each key of the queues that you already have in order, and different keys at once.
+//
 // A [WorkQueue] shares one queue fairly among consumers, with a prefetch that tunes itself. It keeps no order.
 // [Consume] is the same in one line, for code that has a connection and a Delivery handler of its own.
 //
-// A [Sink] and a [Source] keep the order of each key. A topic is an exchange, and each group has a fixed number of
+// A [Sink] and a [Source] keep order on queues of their own. A topic is an exchange, and each group has a fixed number of
 // shard queues on it, each with a single active consumer. The members of a group find each other through the broker.
 //
 // Delivery is at least once. RabbitMQ has no fencing, so a member that is cut off may still be in a handler when its

@@ -2,6 +2,7 @@ package rabbit_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -16,6 +17,27 @@ var ctx = context.Background()
 func process(body []byte) error {
 	_, err := fmt.Printf("%s\n", body)
 	return err
+}
+
+func ExampleQueueSource() {
+	source, err := rabbit.NewQueueSource(rabbit.QueueSourceConfig{
+		Brokers: []string{"amqp://guest:guest@localhost:5672/"},
+		Queues:  []string{"orders"},
+		Key:     rabbit.KeyFromHeader("order-id"), // the routing key by default
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer source.Close()
+	err = orderly.Consume(ctx, source, func(_ context.Context, msg orderly.Message) error {
+		if d, _ := rabbit.Delivery(msg); d.ContentType != "application/json" {
+			return orderly.Permanent(errors.New("not JSON"))
+		}
+		return process(msg.Value)
+	}, orderly.ConsumerConfig{DeadLetter: rabbit.Reject})
+	if err != nil {
+		log.Print(err)
+	}
 }
 
 func ExampleConsume() {

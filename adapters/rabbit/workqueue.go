@@ -1,18 +1,16 @@
 package rabbit
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/feed"
-	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/link"
-	"github.com/evenkeel/evenkeel/core/prefetch"
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/subscription"
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/topology"
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/transport"
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/workqueue"
 	"github.com/evenkeel/evenkeel/internal/lifetime"
 	"github.com/evenkeel/evenkeel/orderly"
 	"github.com/evenkeel/evenkeel/orderly/driver"
@@ -24,6 +22,7 @@ type Prefetch int
 
 const (
 	// Adaptive holds just enough to keep the workers busy, and follows changes in their speed; see package prefetch.
+	// What waits half a second behind busy workers goes back to the queue if another consumer could take it.
 	Adaptive Prefetch = 0
 	// Fair holds one delivery, so that the next goes to whichever consumer is free.
 	Fair Prefetch = 1
@@ -31,6 +30,11 @@ const (
 	// prefetch of 0: nothing bounds memory on a classic queue, and a quorum queue stops at 2,000.
 	RoundRobin Prefetch = -1
 )
+
+// ErrDeliveryLimit says that a message is close to, or past, the delivery limit of a quorum queue that has no
+// dead-letter exchange. A [QueueSource] returns it instead of subscribing again, while the message is still in the
+// queue. A [WorkQueue] returns it only from a stop that cost a message, because the broker refused to store its copy.
+var ErrDeliveryLimit = subscription.ErrDeliveryLimit
 
 // WorkQueueConfig configures a [WorkQueue]. It needs Queue, and either Brokers or Connection.
 type WorkQueueConfig struct {
@@ -48,169 +52,78 @@ type WorkQueueConfig struct {
 
 	// Prefetch defaults to Adaptive.
 	Prefetch Prefetch
-	// MaxPrefetch bounds the Adaptive window. Default 2,048, or the number of workers if that is more.
+	// MaxPrefetch bounds the Adaptive window. Default 2,048, or what the workers handle at once if that is more.
 	MaxPrefetch int
 
 	// AckTimeout is the broker's consumer_timeout for the queue. The channel is drained and reopened before any
 	// delivery is that old. Default 30 minutes.
 	AckTimeout time.Duration
-	// DeliveryLimit is the delivery limit of a quorum queue; see [ErrDeliveryLimit]. Set it if a policy sets the limit,
-	// or to -1 if the broker is meant to dead-letter what reaches it. Default: the queue's x-delivery-limit, or else
-	// the broker's default of 20.
+	// DeliveryLimit is the delivery limit of a quorum queue. Set it if a policy sets the limit, or to -1 to let the broker
+	// drop what reaches it. Default: the queue's x-delivery-limit, or else the broker's default, which is 20 from 4.0 on.
 	DeliveryLimit int
+	// HasDeadLetterExchange states that the queue has one that AMQP does not show: a policy sets it, or the user lacks
+	// the configure permission. [Reject] then works, and a message that reaches the delivery limit is left to it.
+	HasDeadLetterExchange bool
 }
 
 // WorkQueue consumes one queue in competition with other consumers, in no particular order. It is an
 // [orderly.Source], for use with [orderly.Unordered]; [WorkQueue.Consume] serves handlers of raw deliveries instead.
+//
+// On a quorum queue with no dead-letter exchange, it moves a message that has used up half of its delivery limit to the
+// back of the queue, as a confirmed copy, so that the broker does not drop it.
 type WorkQueue struct {
-	cfg      WorkQueueConfig
-	dialer   *link.Dialer // nil if the connection is the user's
+	cfg      workqueue.Config
 	lifetime lifetime.Guard
 }
 
 // NewWorkQueue checks the configuration. The work queue connects when it runs.
 func NewWorkQueue(cfg WorkQueueConfig) (*WorkQueue, error) {
-	w := &WorkQueue{}
+	const config = "WorkQueueConfig"
+	var dialer *transport.Dialer
 	var err error
 	switch {
 	case cfg.Connection == nil:
-		w.dialer, err = link.NewDialer("WorkQueueConfig", cfg.Brokers, cfg.Client)
+		dialer, err = transport.NewDialer(config, cfg.Brokers, cfg.Client)
 	case len(cfg.Brokers) > 0:
 		err = errors.New("rabbit: WorkQueueConfig has both Brokers and Connection; set one")
 	case cfg.Connection.IsRecoveryEnabled():
 		err = errors.New("rabbit: WorkQueueConfig.Connection has automatic recovery, which lets old acks remove new messages; set Brokers instead, and the work queue reconnects by itself")
 	}
-	if nameErr := checkName(cfg.Queue, cfg.Queue); nameErr != nil {
-		err = errors.Join(err, fmt.Errorf("rabbit: WorkQueueConfig.Queue %w", nameErr))
-	}
 	if cfg.Prefetch != RoundRobin {
-		err = errors.Join(err, inRange("WorkQueueConfig.Prefetch", int(cfg.Prefetch), maxPrefetch))
+		err = errors.Join(err, inRange(config+".Prefetch", int(cfg.Prefetch), topology.MaxPrefetch))
 	}
 	if cfg.Prefetch != Adaptive && cfg.MaxPrefetch != 0 {
 		err = errors.Join(err, errors.New("rabbit: WorkQueueConfig.MaxPrefetch applies only if Prefetch is Adaptive"))
 	}
-	if cfg.DeliveryLimit != -1 {
-		err = errors.Join(err, inRange("WorkQueueConfig.DeliveryLimit", cfg.DeliveryLimit, math.MaxInt32))
-	}
 	err = errors.Join(err,
-		cfg.Declare.normalize("WorkQueueConfig.Declare"),
-		inRange("WorkQueueConfig.MaxPrefetch", cfg.MaxPrefetch, maxPrefetch),
-		fillDuration("WorkQueueConfig.AckTimeout", &cfg.AckTimeout, defaultAckTimeout, time.Second),
+		checkName(config+".Queue", cfg.Queue, cfg.Queue),
+		checkDeliveryLimit(config, cfg.DeliveryLimit),
+		cfg.Declare.normalize(config+".Declare"),
+		inRange(config+".MaxPrefetch", cfg.MaxPrefetch, topology.MaxPrefetch),
+		fillDuration(config+".AckTimeout", &cfg.AckTimeout, defaultAckTimeout, time.Second),
 	)
 	if err != nil {
 		return nil, err
 	}
-	w.cfg = cfg
-	return w, nil
+	return &WorkQueue{cfg: workqueue.Config{
+		Dialer: dialer, Connection: cfg.Connection, Queue: cfg.Queue, Declare: string(cfg.Declare),
+		Adaptive: cfg.Prefetch == Adaptive, Prefetch: max(int(cfg.Prefetch), 0), MaxPrefetch: cfg.MaxPrefetch, AckTimeout: cfg.AckTimeout,
+		Stated: topology.Stated{DeliveryLimit: cfg.DeliveryLimit, DeadLetters: cfg.HasDeadLetterExchange},
+	}}, nil
 }
 
 // Run implements [orderly.Source]. Messages have the queue's name as their Topic. Besides the errors of [Source.Run],
-// it returns one if the queue is missing at the start, and [ErrDeliveryLimit].
+// it returns one for a queue that is missing at the start or is a stream.
 func (w *WorkQueue) Run(ctx context.Context, host driver.Host) error {
-	return w.run(ctx, host, func(*feed.Feed) {})
+	if host.Order != orderly.Unordered {
+		return errors.New("rabbit: a work queue keeps no order; set ConsumerConfig.Order to orderly.Unordered, or use NewQueueSource for order by key")
+	}
+	host.Logger = host.Logger.With("queue", w.cfg.Queue)
+	return named(w.lifetime.Run(host.Stop, func() error { return workqueue.Run(ctx, host, w.cfg) }))
 }
 
 // Close stops a running work queue as the end of its context would, and waits for that. A handler must not call it.
 func (w *WorkQueue) Close() error {
 	w.lifetime.Close()
 	return nil
-}
-
-// run tells opened of each subscription before any handler starts for it.
-func (w *WorkQueue) run(ctx context.Context, host driver.Host, opened func(*feed.Feed)) error {
-	if host.Order != orderly.Unordered {
-		return errors.New("rabbit: a work queue keeps no order; set ConsumerConfig.Order to orderly.Unordered, or use NewSource for order by key")
-	}
-	host.Logger = host.Logger.With("queue", w.cfg.Queue)
-	s := &shift{WorkQueue: w, host: host, opened: opened, guard: newLimitGuard(w.cfg, host.Logger)}
-	return named(w.lifetime.Run(host.Stop, func() error {
-		defer s.hangUp()
-		return persist(ctx, host.Logger, "rabbit: subscribing again", func() error { return s.subscribe(ctx) })
-	}))
-}
-
-// shift is one run of a WorkQueue.
-type shift struct {
-	*WorkQueue
-	host   driver.Host
-	opened func(*feed.Feed)
-	guard  *limitGuard
-	conn   *link.Conn
-	found  bool // the queue has existed, so its absence may pass, as when its node restarts
-}
-
-func (s *shift) subscribe(ctx context.Context) error {
-	if err := s.connect(ctx); err != nil {
-		return err
-	}
-	f, err := s.open(ctx)
-	switch code := link.Code(err); {
-	case !s.found && (code == amqp.NotFound || code == amqp.ResourceLocked || code == amqp.PreconditionFailed):
-		return link.Final(err)
-	case err != nil:
-		return finalIfRefused(err)
-	}
-	s.found = true
-	s.opened(f)
-	s.host.Logger.Info("rabbit: subscribed", "broker", s.conn.Address)
-	err = f.Serve(ctx, s.host)
-	return cmp.Or(s.guard.check(f, err == nil), finalIfRefused(err))
-}
-
-func (s *shift) open(ctx context.Context) (*feed.Feed, error) {
-	spec, err := s.spec()
-	if err != nil {
-		return nil, link.Final(err)
-	}
-	if s.cfg.Declare != "" {
-		err := s.conn.Try(ctx, func(ch *amqp.Channel) error {
-			_, err := ch.QueueDeclare(s.cfg.Queue, true, false, false, false, s.cfg.Declare.arguments())
-			return err
-		})
-		if err != nil {
-			return nil, declareError("queue", s.cfg.Queue, err)
-		}
-	}
-	if err := s.guard.learn(ctx, s.conn); err != nil {
-		return nil, fmt.Errorf("looking at queue %q: %w", s.cfg.Queue, err)
-	}
-	return feed.Open(ctx, s.conn, spec)
-}
-
-// spec starts each subscription from a small window: the last one may have ended because it held too much.
-func (s *shift) spec() (feed.Spec, error) {
-	spec := feed.Spec{
-		Name: s.cfg.Queue, Queue: orderly.Queue{Topic: s.cfg.Queue},
-		Window: max(int(s.cfg.Prefetch), 0), AckTimeout: s.cfg.AckTimeout,
-		Decode: func(d *amqp.Delivery) orderly.Message {
-			s.guard.watch(d)
-			return decode(d)
-		},
-	}
-	var err error
-	if s.cfg.Prefetch == Adaptive {
-		spec.Controller, err = prefetch.New(prefetch.Config{
-			Workers: min(s.host.Workers, maxPrefetch), Max: s.cfg.MaxPrefetch, MaxBytes: s.host.BufferBytes, AckTimeout: s.cfg.AckTimeout,
-		})
-	}
-	return spec, err
-}
-
-func (s *shift) connect(ctx context.Context) (err error) {
-	switch own := s.cfg.Connection; {
-	case own != nil && own.IsClosed():
-		return link.Final(fmt.Errorf("queue %q: the connection is closed: %w", s.cfg.Queue, amqp.ErrClosed))
-	case own != nil:
-		s.conn = link.Borrow(own)
-	case s.conn == nil || s.conn.IsClosed():
-		s.dialer.Avoid(s.conn)
-		s.conn, err = s.dialer.Dial(ctx, "evenkeel work queue "+s.cfg.Queue)
-	}
-	return err
-}
-
-func (s *shift) hangUp() {
-	if s.conn != nil {
-		s.conn.Close()
-	}
 }

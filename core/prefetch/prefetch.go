@@ -20,13 +20,18 @@ const DefaultMax = 2048
 type Config struct {
 	// Workers is how many handlers run at once. Default 1.
 	Workers int
-	// Max is the largest window. Default [DefaultMax], or Workers if that is more.
+	// BatchSize is the most messages in one call of a handler. The window grows to a batch for each worker. Default 1.
+	BatchSize int
+	// Max is the largest window. Default [DefaultMax], or Workers times BatchSize if that is more.
 	Max int
 	// MaxBytes bounds what waits for a worker, going by the mean size of recent messages. Default: no bound.
 	MaxBytes int
 	// AckTimeout is how long the broker waits for an ack. The work that waits for a worker is kept under a quarter of
 	// it. Default 30 minutes.
 	AckTimeout time.Duration
+	// GivesBack says that the consumer returns the deliveries that wait behind a long call. The window then follows the
+	// usual call, and not a mean that a few long ones dominate.
+	GivesBack bool
 }
 
 // Sample is what happened since the previous one. Negative figures count as zero.
@@ -121,6 +126,8 @@ func New(cfg Config) (*Controller, error) {
 	switch {
 	case cfg.Workers < 0:
 		return nil, negative("Workers", cfg.Workers)
+	case cfg.BatchSize < 0:
+		return nil, negative("BatchSize", cfg.BatchSize)
 	case cfg.Max < 0:
 		return nil, negative("Max", cfg.Max)
 	case cfg.MaxBytes < 0:
@@ -128,8 +135,10 @@ func New(cfg Config) (*Controller, error) {
 	case cfg.AckTimeout < 0:
 		return nil, negative("AckTimeout", cfg.AckTimeout)
 	}
-	cfg.Max = cmp.Or(cfg.Max, max(DefaultMax, cfg.Workers))
-	cfg.Workers = min(max(cfg.Workers, 1), cfg.Max)
+	cfg.Workers = max(cfg.Workers, 1)
+	cfg.BatchSize = min(max(cfg.BatchSize, 1), math.MaxInt/cfg.Workers)
+	cfg.Max = cmp.Or(cfg.Max, max(DefaultMax, cfg.Workers*cfg.BatchSize))
+	cfg.Workers = min(cfg.Workers, cfg.Max)
 	cfg.AckTimeout = cmp.Or(cfg.AckTimeout, 30*time.Minute)
 	return &Controller{cfg: cfg}, nil
 }
@@ -180,6 +189,9 @@ func (c *Controller) record(s Sample) {
 		c.slow.follow(c.recent, news, func(ratio float64) bool { return ratio > slower })
 		c.quick.follow(c.recent, news, func(ratio float64) bool { return ratio < 1/quicker })
 	}
+	if c.cfg.GivesBack && c.recent.finished > 0 {
+		news.busy = min(news.busy, slower*finished*max(c.recent.busy/c.recent.finished, float64(time.Microsecond)))
+	}
 	c.recent.add(math.Exp(-min(float64(elapsed)/float64(memoryTime), finished/memoryMessages)), news)
 	switch {
 	case c.slow.samples >= trendSamples && c.slow.busy >= float64(memoryTime)*float64(c.cfg.Workers):
@@ -206,7 +218,8 @@ func (c *Controller) need() (need, ceiling float64) {
 	if c.cfg.MaxBytes > 0 && c.recent.bytes > 0 {
 		ceiling = min(ceiling, float64(c.cfg.MaxBytes)*c.recent.finished/c.recent.bytes)
 	}
-	return perNanosecond * (2*float64(trip) + float64(slack)), ceiling
+	batches := float64(c.cfg.Workers) * float64(c.cfg.BatchSize-1)
+	return batches + perNanosecond*(2*float64(trip)+float64(slack)), ceiling
 }
 
 func (c *Controller) shrink(need float64) {

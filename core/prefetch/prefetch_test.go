@@ -255,3 +255,31 @@ func Example() {
 	// 4
 	// 16
 }
+
+func TestTheWindowHoldsABatchForEachWorker(t *testing.T) {
+	c := newConsumer(t, prefetch.Config{Workers: 8, BatchSize: 500}, ms)
+	if windows, _ := c.run(10*time.Second, constant(10*ms)); windows[0] != 8 || c.Window() < 4000*2/3 || c.Window() > 4000 {
+		t.Errorf("windows %v, want from 8 to about 4,000", windows)
+	}
+	c = newConsumer(t, prefetch.Config{Workers: 8, BatchSize: 500, MaxBytes: 100 << 20}, ms)
+	c.size = 1 << 20
+	if windows, _ := c.run(10*time.Second, constant(10*ms)); c.Window() > 108 {
+		t.Errorf("windows %v hold more than MaxBytes", windows)
+	}
+}
+
+func TestRareLongCallsDoNotStarveAConsumerThatGivesBack(t *testing.T) {
+	c, calls := newConsumer(t, prefetch.Config{GivesBack: true}, 5*ms), 0
+	windows, utilisation := c.run(time.Minute, func() time.Duration {
+		if calls++; calls%500 == 0 {
+			return time.Second
+		}
+		return ms
+	})
+	if turns(windows) > 0 || utilisation < 0.95 {
+		t.Errorf("windows %v kept the worker %.0f%% busy", windows, 100*utilisation)
+	}
+	if windows, _ = c.run(time.Minute, constant(time.Second)); c.Window() != 1 {
+		t.Errorf("windows %v once all calls are long", windows)
+	}
+}

@@ -14,7 +14,7 @@ func openRabbit(ctx context.Context, addr, topic string) (cluster, error) {
 		return cluster{}, errors.New("-broker rabbitmq needs -addr, such as amqp://guest:guest@localhost:5672/")
 	}
 	urls := strings.Fields(strings.ReplaceAll(addr, ",", " "))
-	group := rabbit.DeclareConfig{Brokers: urls, Group: topic, Topics: []string{topic}, Topology: rabbit.Topology{Shards: queues}}
+	group := rabbit.DeclareConfig{Brokers: urls, Group: topic, Topics: []string{topic}, Topology: rabbit.Topology{Shards: queues}, Discard: true}
 	if err := rabbit.Declare(ctx, group); err != nil {
 		return cluster{}, err
 	}

@@ -16,12 +16,6 @@ import (
 // RabbitAt returns the harness for the cluster at brokers, with queues of the given type.
 func RabbitAt(brokers []string, queueType rabbit.QueueType) conformance.Harness {
 	const brokerLimit = 16 << 20
-	client := func(via *proxy.Network) amqp.Config {
-		return amqp.Config{
-			Heartbeat: Session / 2,
-			Dial:      func(network, addr string) (net.Conn, error) { return via.Dial(context.Background(), network, addr) },
-		}
-	}
 	return conformance.Harness{
 		CreateTopic: func(ctx context.Context, topic string, queues int, groups []string) error {
 			for _, group := range groups {
@@ -35,11 +29,11 @@ func RabbitAt(brokers []string, queueType rabbit.QueueType) conformance.Harness 
 			return nil
 		},
 		NewSink: func(via *proxy.Network, _ int) (conformance.Sink, error) {
-			return rabbit.NewSink(rabbit.SinkConfig{Brokers: brokers, Client: client(via), MessageBytes: brokerLimit + 1<<20})
+			return rabbit.NewSink(rabbit.SinkConfig{Brokers: brokers, Client: rabbitClient(via), MessageBytes: brokerLimit + 1<<20})
 		},
 		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
 			return rabbit.NewSource(rabbit.SourceConfig{
-				Brokers: brokers, Client: client(via), Group: group, Topics: []string{topic},
+				Brokers: brokers, Client: rabbitClient(via), Group: group, Topics: []string{topic},
 				HeartbeatTimeout: Session, WarmUp: 500 * time.Millisecond,
 			})
 		},
@@ -48,5 +42,12 @@ func RabbitAt(brokers []string, queueType rabbit.QueueType) conformance.Harness 
 		LosesLastAcks:  queueType != rabbit.Classic,
 		DeclaresTopics: true,
 		Session:        Session,
+	}
+}
+
+func rabbitClient(via *proxy.Network) amqp.Config {
+	return amqp.Config{
+		Heartbeat: Session / 2,
+		Dial:      func(network, addr string) (net.Conn, error) { return via.Dial(context.Background(), network, addr) },
 	}
 }

@@ -34,11 +34,6 @@ func startGated(t *testing.T, q *queue, prefetch rabbit.Prefetch) *gatedWorker {
 	return w
 }
 
-func (w *gatedWorker) holds() int {
-	state := w.queueState()
-	return state.Buffered + state.InFlight
-}
-
 // The slow worker is as slow as can be: it finishes its first message after the fast one has run out of work.
 func TestTenMessagesForASlowAndAFastWorker(t *testing.T) {
 	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
@@ -212,4 +207,99 @@ func TestFailingMessagesDoNotIdleTheWorker(t *testing.T) {
 		})
 		eventually(t, "the others are handled", func() bool { return handled.Load() == 5 })
 	})
+}
+
+func TestAFailingHandlerHoldsNoMoreThanItsWindow(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		q := newQueue(t, kind, nil)
+		q.fill(300)
+		c := startWork(t, rabbit.WorkQueueConfig{Queue: q.name}, defaults, fail)
+		eventually(t, "the window is full grown", func() bool { return c.queueState().Window == 65 && c.holds() >= 65 })
+		q.awaitReady(300 - 65)
+		eventually(t, "the lag is the whole queue", func() bool { return c.queueState().Lag == 300 })
+	})
+}
+
+// startStuck starts a consumer whose window grows on quick jobs, until one job lasts for as long as the gate is shut.
+func startStuck(t *testing.T, q *queue, handled func(amqp.Delivery)) (*consumer, gate) {
+	var stick atomic.Bool
+	stuck, long := newGate(t), newGate(t)
+	c := startWork(t, rabbit.WorkQueueConfig{Queue: q.name, MaxPrefetch: 40}, defaults, func(_ context.Context, d amqp.Delivery) error {
+		if handled(d); stick.CompareAndSwap(true, false) {
+			stuck.open()
+			long.pass()
+		}
+		return nil
+	})
+	eventually(t, "the window has grown", func() bool { q.fill(100); return c.queueState().Window >= 20 })
+	stick.Store(true)
+	q.fill(100)
+	stuck.pass()
+	return c, long
+}
+
+func TestJobsDoNotWaitBehindALongOneWhileAnotherConsumerIsIdle(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		q := newQueue(t, kind, nil)
+		var seen bodies
+		var calls atomic.Int64
+		handled := func(d amqp.Delivery) { seen.add(d.Body); calls.Add(1) }
+		first, long := startStuck(t, q, handled)
+		eventually(t, "jobs wait behind the long one", func() bool { return first.holds() > 5 })
+		other := startWork(t, rabbit.WorkQueueConfig{Queue: q.name, Prefetch: 100}, defaults, func(_ context.Context, d amqp.Delivery) error { handled(d); return nil })
+		for range 2 {
+			eventually(t, "every job has begun", func() bool { return seen.count() == q.sent })
+			q.fill(300) // more than the other takes at once
+		}
+		eventually(t, "every job has begun", func() bool { return seen.count() == q.sent })
+		check(t, other.stop())
+		long.open()
+		q.fill(100)
+		eventually(t, "the first consumer works again", func() bool { return seen.count() == q.sent })
+		if check(t, first.stop()); int(calls.Load()) != q.sent || q.state().Messages > 0 {
+			t.Fatalf("%d calls for %d jobs", calls.Load(), q.sent)
+		}
+	})
+}
+
+func TestPrioritiesCountAgainBehindALongJob(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, rabbit.Classic, amqp.Table{"x-max-priority": 5})
+	var calls, urgentCall atomic.Int64
+	_, long := startStuck(t, q, func(d amqp.Delivery) {
+		if call := calls.Add(1); d.Priority > 0 {
+			urgentCall.Store(call)
+		}
+	})
+	before := calls.Load()
+	check(t, q.ch.Publish("", q.name, false, false, amqp.Publishing{Priority: 5}))
+	// All are back but the one that the remaining consumer holds.
+	q.awaitReady(q.sent - int(before))
+	long.open()
+	eventually(t, "the urgent job is handled", func() bool { return urgentCall.Load() > 0 })
+	if place := urgentCall.Load() - before; place > 2 {
+		t.Fatalf("it was handled in place %d", place)
+	}
+}
+
+func TestBatchesOfAWorkQueueFill(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, rabbit.Quorum, nil)
+	q.fill(3000)
+	w, err := rabbit.NewWorkQueue(rabbit.WorkQueueConfig{Brokers: urls(), Client: steady, Queue: q.name})
+	check(t, err)
+	var handled, full atomic.Int64
+	start(t, orderly.ConsumerConfig{Order: orderly.Unordered, Workers: 2, BatchSize: 200}, func(ctx context.Context, cfg orderly.ConsumerConfig) error {
+		return orderly.ConsumeBatches(ctx, w, func(_ context.Context, batch []orderly.Message) error {
+			time.Sleep(100 * time.Millisecond)
+			if handled.Add(int64(len(batch))); len(batch) == 200 {
+				full.Add(1)
+			}
+			return nil
+		}, cfg)
+	})
+	eventually(t, "all are handled", func() bool { return handled.Load() == 3000 })
+	if full.Load() == 0 {
+		t.Fatal("no batch was full")
+	}
 }

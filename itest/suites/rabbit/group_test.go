@@ -3,8 +3,12 @@
 package rabbit_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"log/slog"
+	"math"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -242,8 +246,80 @@ func TestDelete(t *testing.T) {
 	check(t, send(t, rabbit.SinkConfig{}, s.messages(10, 1)...))
 	s.finish()
 	check(t, member.stop())
-	changed := rabbit.DeclareConfig{Brokers: urls(), Group: s.name, Topics: []string{s.name}, Topology: rabbit.Topology{Shards: 3, Prefetch: 5}}
-	check(t, rabbit.Delete(patiently(t), changed))
-	check(t, remove(s.name))
-	check(t, rabbit.Declare(patiently(t), changed))
+
+	check(t, send(t, rabbit.SinkConfig{}, s.messages(10, 1)...))
+	wantError(t, remove(s.name), "unread messages")
+	wantError(t, remove(s.name+"x"), "there is no group")
+	other := newStream(t, rabbit.Topology{Shards: 1})
+	wantError(t, remove(other.name), "there is no queue")
+	changed := rabbit.DeclareConfig{Brokers: urls(), Group: s.name, Topics: []string{"mistyped"}, Topology: rabbit.Topology{Shards: 3, Prefetch: 5}}
+	wantError(t, rabbit.Delete(patiently(t), changed), `there is no topic "mistyped"`)
+	if n := s.shard(0).state().Messages + s.shard(1).state().Messages; n != 10 {
+		t.Fatalf("%d messages are left", n)
+	}
+
+	producer, _, _ := newProducer(t, rabbit.SinkConfig{})
+	check(t, producer.Send(patiently(t), s.messages(1, 1)...))
+	var log logBook
+	changed.Topics, changed.Discard, changed.Logger = []string{s.name}, true, slog.New(slog.NewTextHandler(&log, nil))
+	for _, change := range []func(context.Context, rabbit.DeclareConfig) error{rabbit.Delete, rabbit.Delete, rabbit.Declare, rabbit.Declare} {
+		check(t, change(patiently(t), changed))
+	}
+	if n := strings.Count(log.String(), "created a topic"); n != 1 {
+		t.Errorf("there were %d warnings", n)
+	}
+	if err := producer.Send(patiently(t), s.messages(10, 1)...); !errors.Is(err, rabbit.ErrMismatch) || errors.Is(err, rabbit.ErrNoGroup) {
+		t.Errorf("a stale shard count gave %v", err)
+	}
+}
+
+func TestTheLongestDurationsWork(t *testing.T) {
+	t.Parallel()
+	s := newStream(t, rabbit.Topology{Shards: 1, QueueType: rabbit.Classic})
+	check(t, send(t, rabbit.SinkConfig{ConfirmTimeout: math.MaxInt64}, s.messages(5, 5)...))
+	engine := orderly.ConsumerConfig{DrainTimeout: math.MaxInt64, BufferBytes: math.MaxInt}
+	member := s.join(rabbit.SourceConfig{AckTimeout: math.MaxInt64, WarmUp: math.MaxInt64}, engine, nil)
+	s.finish()
+	if err := member.stop(); err != nil || member.logged("subscribing again") > 0 {
+		t.Fatalf("got %v, or it subscribed again", err)
+	}
+}
+
+// It does not run in parallel, since it measures the heap.
+func TestLargeMessagesStayWithinBufferBytes(t *testing.T) {
+	const size, limit = 100_000, 4 << 20
+	s := newStream(t, rabbit.Topology{Shards: 2})
+	messages := s.messages(50, 10)
+	for i := range messages {
+		messages[i].Value = append(messages[i].Value, bytes.Repeat(messages[i].Key[:1], size)...)
+	}
+	check(t, send(t, rabbit.SinkConfig{}, messages...))
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	before, held := heap(), newGate(t)
+	member := s.join(rabbit.SourceConfig{}, orderly.ConsumerConfig{BufferBytes: limit}, func(_ context.Context, msg orderly.Message) error {
+		if held.pass(); !bytes.HasSuffix(msg.Value, bytes.Repeat(msg.Key[:1], size)) {
+			t.Errorf("a message of key %s was changed", msg.Key)
+		}
+		return nil
+	})
+	member.awaitShards(2)
+	// The broker sends a whole window whatever its size, and the lag counts what has arrived.
+	eventually(t, "all but the last few have arrived", func() bool {
+		var lag int64
+		for _, state := range member.monitor.Snapshot() {
+			lag += state.Lag
+		}
+		return lag == 500 && s.shard(0).state().Messages+s.shard(1).state().Messages < 100
+	})
+	if grown := heap() - before; grown > 2*limit {
+		t.Errorf("the heap grew by %d MiB", grown>>20)
+	}
+	runtime.KeepAlive(messages)
+	held.open()
+	s.finish()
 }

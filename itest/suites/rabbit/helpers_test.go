@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"log/slog"
+	"maps"
 	"net"
 	"strconv"
 	"strings"
@@ -360,3 +361,64 @@ func send(t *testing.T, cfg rabbit.SinkConfig, messages ...orderly.Message) erro
 }
 
 func (l *logBook) has(text string) bool { return strings.Contains(l.String(), text) }
+
+var quickRetries = orderly.ConsumerConfig{RetryMax: 100 * time.Millisecond}
+
+// bodies is the set of messages that were handled.
+type bodies struct {
+	mu  sync.Mutex
+	set map[string]bool
+}
+
+func (b *bodies) add(body []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.set == nil {
+		b.set = map[string]bool{}
+	}
+	b.set[string(body)] = true
+}
+
+func (b *bodies) count() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.set)
+}
+
+var addReader sync.Once
+
+// readOnly returns the brokers for a user who has only the read permission.
+func readOnly(t *testing.T) []string {
+	addReader.Do(func() {
+		onBroker(t, `ok = rabbit_auth_backend_internal:add_user(<<"reader">>, <<"s3cret">>, <<"test">>),
+			ok = rabbit_auth_backend_internal:set_permissions(<<"reader">>, <<"/">>, <<"">>, <<"">>, <<".*">>, <<"test">>).`)
+	})
+	return []string{"reader:s3cret@" + broker.Addr()}
+}
+
+func newQueueWithDeadLetters(t *testing.T, kind rabbit.QueueType, args amqp.Table) (q, dead *queue) {
+	t.Helper()
+	dead = newQueue(t, rabbit.Classic, nil)
+	check(t, dead.ch.ExchangeDeclare(dead.name, amqp.ExchangeFanout, true, false, false, false, nil))
+	check(t, dead.ch.QueueBind(dead.name, "", dead.name, false, nil))
+	all := amqp.Table{"x-dead-letter-exchange": dead.name}
+	maps.Copy(all, args)
+	return newQueue(t, kind, all), dead
+}
+
+// giveBack uses up deliveries of the first message, as consumers that crash would.
+func (q *queue) giveBack(times int) {
+	q.t.Helper()
+	for range times {
+		eventually(q.t, "the message is back", func() bool {
+			d, ok, err := q.ch.Get(q.name, false)
+			check(q.t, err)
+			return ok && d.Reject(true) == nil
+		})
+	}
+}
+
+func (c *consumer) holds() int {
+	state := c.queueState()
+	return state.Buffered + state.InFlight
+}

@@ -21,11 +21,15 @@ import (
 
 const user, password = "app", "s3cret-of-the-app"
 
-var broker *itest.RabbitMQ
+var (
+	image  = flag.String("rabbitmq-image", "", "the broker's image, such as evenkeel-itest/rabbitmq-3.13.7")
+	broker *itest.RabbitMQ
+)
 
 func TestMain(m *testing.M) {
 	// The tests mostly wait, so the number of cores is no guide. The command line still overrides this.
 	_ = flag.Set("test.parallel", "12")
+	flag.Parse()
 	if err := run(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -35,7 +39,11 @@ func TestMain(m *testing.M) {
 func run(m *testing.M) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
-	broker, err = itest.StartRabbitMQ(ctx, itest.RabbitMQConfig{TLS: true, Credentials: itest.Credentials{User: user, Password: password}})
+	broker, err = itest.StartRabbitMQ(ctx, itest.RabbitMQConfig{
+		Image: *image, TLS: true, Plugins: []string{"rabbitmq_consistent_hash_exchange"},
+		Credentials: itest.Credentials{User: user, Password: password},
+		Settings:    map[string]string{"max_message_size": "16777216"}, // the default from 4.0 on
+	})
 	if err != nil {
 		return err
 	}
@@ -53,5 +61,12 @@ func run(m *testing.M) (err error) {
 func TestConformance(t *testing.T) {
 	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
 		conformance.Run(t, harness.RabbitAt(broker.URLs(), kind))
+	})
+}
+
+// The quorum queues have a single active consumer, and the classic ones do not.
+func TestConformanceOfQueueSource(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		conformance.Run(t, harness.RabbitQueuesAt(broker.URLs(), kind, kind == rabbit.Quorum))
 	})
 }

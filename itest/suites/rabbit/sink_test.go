@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"reflect"
 	"strings"
 	"sync"
 	"testing"
@@ -129,6 +130,38 @@ func TestRefusedMessagesAreRetriedAndTheirCopiesDropped(t *testing.T) {
 	})
 }
 
+// This is why a batch holds one message of a key: the retry of the first would be stored after the second.
+func TestTheBrokerMayRefuseAMessageAndStoreTheNext(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, rabbit.Classic, amqp.Table{"x-max-length-bytes": 10, "x-overflow": "reject-publish"})
+	first, err := q.ch.PublishWithDeferredConfirm("", q.name, false, false, amqp.Publishing{Body: make([]byte, 11)})
+	check(t, err)
+	second, err := q.ch.PublishWithDeferredConfirm("", q.name, false, false, amqp.Publishing{Body: make([]byte, 1)})
+	check(t, err)
+	if first.Wait() || !second.Wait() {
+		t.Fatalf("the first was stored: %v; the second: %v", first.Acked(), second.Acked())
+	}
+}
+
+func TestOtherClientsSeePlainHeaders(t *testing.T) {
+	t.Parallel()
+	s, q := newStream(t, rabbit.Topology{Shards: 1, QueueType: rabbit.Classic}), newQueue(t, rabbit.Classic, nil)
+	check(t, q.ch.QueueBind(q.name, "0/1", "evenkeel:topic:"+s.name, false, nil))
+	msg := s.messages(1, 1)[0]
+	msg.Headers = []orderly.Header{{Key: "x-request-id", Value: []byte("7")}, {Key: "CC", Value: []byte("c")}, {Key: "traceparent", Value: []byte("00-ab")}}
+	check(t, send(t, rabbit.SinkConfig{}, msg))
+	if d, _, err := q.ch.Get(q.name, true); err != nil || d.Headers["traceparent"] != "00-ab" || d.Headers["x-request-id"] != "7" {
+		t.Fatalf("got %v, %v", d.Headers, err)
+	}
+	s.join(rabbit.SourceConfig{}, defaults, func(_ context.Context, got orderly.Message) error {
+		if !reflect.DeepEqual(got.Headers, msg.Headers) {
+			t.Errorf("got %q", got.Headers)
+		}
+		return nil
+	})
+	s.finish()
+}
+
 func TestTLS(t *testing.T) {
 	t.Parallel()
 	secure, client := []string{broker.SecureURL()}, amqp.Config{TLSClientConfig: broker.TLS()}
@@ -190,7 +223,7 @@ func TestPermissions(t *testing.T) {
 	q.fill(300)
 	q.giveBack(1)
 	reader := startWork(t, rabbit.WorkQueueConfig{Brokers: as("r").Brokers, Client: as("r").Client, Queue: q.name}, defaults, succeed)
-	reader.awaitLog("delivery limit cannot be read", 1)
+	reader.awaitLog("could not be checked", 1)
 	q.awaitReady(0)
 	check(t, reader.stop())
 }

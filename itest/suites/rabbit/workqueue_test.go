@@ -5,9 +5,9 @@ package rabbit_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/url"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -208,33 +208,6 @@ func TestReopensBeforeTheBrokersAckTimeout(t *testing.T) {
 	})
 }
 
-func TestStopsBeforeAUsersDeliveryLimit(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		args       amqp.Table
-		configured int
-		limit      int
-	}{
-		"default":    {nil, 0, 20},
-		"argument":   {amqp.Table{"x-delivery-limit": 3, "x-max-length": 99, "x-overflow": "reject-publish", "x-single-active-consumer": true}, 0, 3},
-		"only one":   {amqp.Table{"x-delivery-limit": 1}, 0, 1},
-		"configured": {nil, 4, 4},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			q := newQueue(t, rabbit.Quorum, c.args)
-			q.fill(3)
-			cfg := rabbit.WorkQueueConfig{Queue: q.name, Prefetch: 3, AckTimeout: time.Second, DeliveryLimit: c.configured}
-			err := startWork(t, cfg, orderly.ConsumerConfig{}, fail).wait()
-			wantError(t, err, fmt.Sprintf("delivery limit is %d;", c.limit))
-			if !errors.Is(err, rabbit.ErrDeliveryLimit) {
-				t.Fatalf("%v is not ErrDeliveryLimit", err)
-			}
-			q.awaitReady(3)
-		})
-	}
-}
-
 func TestAClassicQueueHasNoDeliveryLimit(t *testing.T) {
 	t.Parallel()
 	q := newQueue(t, rabbit.Classic, nil)
@@ -287,50 +260,114 @@ func TestAStopThatMayHaveLostAcksSaysSo(t *testing.T) {
 	}
 }
 
-func TestLostConnectionsDoNotUseUpAUsersDeliveryLimit(t *testing.T) {
+func TestReopeningKeepsAnAutoDeleteQueue(t *testing.T) {
 	t.Parallel()
-	q := newQueue(t, rabbit.Quorum, amqp.Table{"x-delivery-limit": 3})
-	q.fill(1)
+	q := openQueue(t, unique())
+	_, err := q.ch.QueueDeclare(q.name, true, true, false, false, nil)
+	check(t, err)
+	q.fill(100)
+	var mended atomic.Bool
+	var seen bodies
 	network, client := faulty(t)
-	c := startWork(t, rabbit.WorkQueueConfig{Queue: q.name, Client: client, Prefetch: rabbit.Fair}, defaults, func(ctx context.Context, _ amqp.Delivery) error {
-		network.Cut()
-		<-ctx.Done()
-		return ctx.Err()
+	c := startWork(t, rabbit.WorkQueueConfig{Queue: q.name, Client: client, AckTimeout: time.Second}, quickRetries, func(_ context.Context, d amqp.Delivery) error {
+		if !mended.Load() {
+			return errHandler
+		}
+		seen.add(d.Body)
+		return nil
 	})
-	wantError(t, c.wait(), "delivery limit is 3;")
-	q.awaitReady(1)
+	c.awaitLog("close to the ack timeout", 3)
+	mended.Store(true)
+	eventually(t, "all are handled", func() bool { return seen.count() == 100 })
+	// The last consumer's going deletes the queue, so there is nothing to wait for.
+	heal := network.Refuse()
+	eventually(t, "the queue is gone", func() bool {
+		ch, err := connect(t).Channel()
+		check(t, err)
+		_, err = ch.QueueDeclarePassive(q.name, true, true, false, false, nil)
+		return err != nil
+	})
+	heal()
+	wantError(t, c.wait(), "deleted the auto-delete queue")
 }
 
-// giveBack uses up deliveries of the first message, as consumers that crash would.
-func (q *queue) giveBack(times int) {
-	q.t.Helper()
-	for range times {
-		eventually(q.t, "the message is back", func() bool {
-			d, ok, err := q.ch.Get(q.name, false)
-			check(q.t, err)
-			return ok && d.Reject(true) == nil
-		})
-	}
-}
-
-func TestTheDeliveryLimitIsKnownFromTheStart(t *testing.T) {
+func TestStreamsAreRefused(t *testing.T) {
 	t.Parallel()
-	low := newQueue(t, rabbit.Quorum, amqp.Table{"x-delivery-limit": 5})
-	low.fill(1)
-	low.giveBack(5)
-	c := startWork(t, rabbit.WorkQueueConfig{Queue: low.name}, defaults, fail)
-	c.awaitLog("returns=5 limit=5", 1)
-	wantError(t, c.stop(), "has now dropped")
-
-	high := newQueue(t, rabbit.Quorum, amqp.Table{"x-delivery-limit": 1000})
-	high.fill(1)
-	high.giveBack(16)
-	network, client := faulty(t)
-	c = startWork(t, rabbit.WorkQueueConfig{Queue: high.name, Client: client}, defaults, fail)
-	c.awaitLog("handler failed", 1)
-	network.Cut()
-	c.awaitLog("subscribed", 2)
-	if err := c.stop(); err != nil || c.logged("keeps coming back") > 0 {
-		t.Fatalf("a false alarm: %v", err)
+	q := newQueue(t, "stream", nil)
+	for _, brokers := range [][]string{urls(), readOnly(t)} {
+		wantError(t, startWork(t, rabbit.WorkQueueConfig{Brokers: brokers, Queue: q.name}, defaults, succeed).wait(), "is a stream")
+		wantError(t, q.stream().consume(rabbit.QueueSourceConfig{Brokers: brokers}, defaults, nil).wait(), "is a stream")
 	}
+}
+
+func TestResizingLeavesASingleActiveConsumerActive(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		for _, brokers := range [][]string{urls(), readOnly(t)} {
+			q := newQueue(t, kind, amqp.Table{amqp.SingleActiveConsumerArg: true})
+			var last, disorder, byStandby atomic.Int64
+			active := startWork(t, rabbit.WorkQueueConfig{Brokers: brokers, Queue: q.name}, defaults, func(_ context.Context, d amqp.Delivery) error {
+				if string(d.Body) != strconv.FormatInt(last.Add(1), 10) {
+					disorder.Add(1)
+				}
+				return nil
+			})
+			active.awaitLog("subscribed", 1)
+			standby := startWork(t, rabbit.WorkQueueConfig{Brokers: brokers, Queue: q.name}, defaults, func(context.Context, amqp.Delivery) error {
+				byStandby.Add(1)
+				return nil
+			})
+			standby.awaitLog("subscribed", 1)
+			q.fill(400)
+			eventually(t, "all are handled", func() bool { return last.Load()+byStandby.Load() >= 400 })
+			if disorder.Load()+byStandby.Load() > 0 {
+				t.Fatalf("%d were out of order, and the standby got %d", disorder.Load(), byStandby.Load())
+			}
+		}
+	})
+}
+
+func TestPermanentFailuresGoToTheDeadLetterExchange(t *testing.T) {
+	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+		const bad, good = 3000, 100
+		q, dead := newQueueWithDeadLetters(t, kind, nil)
+		q.fill(bad + good)
+		var seen bodies
+		c := startWork(t, rabbit.WorkQueueConfig{Queue: q.name}, orderly.ConsumerConfig{DeadLetter: rabbit.Reject}, func(_ context.Context, d amqp.Delivery) error {
+			if n, _ := strconv.Atoi(string(d.Body)); n <= bad {
+				return orderly.Permanent(errHandler)
+			}
+			seen.add(d.Body)
+			return nil
+		})
+		began := time.Now()
+		eventually(t, "the good ones are handled", func() bool { return seen.count() == good })
+		dead.awaitReady(bad)
+		t.Logf("they cleared in %v", time.Since(began))
+		if n := c.logged("rejecting a message"); n != bad {
+			t.Errorf("%d were logged", n)
+		}
+	})
+}
+
+func TestRejectNeverDropsAMessage(t *testing.T) {
+	t.Parallel()
+	reject := func(cfg rabbit.WorkQueueConfig) *consumer {
+		return startWork(t, cfg, orderly.ConsumerConfig{DeadLetter: rabbit.Reject}, func(context.Context, amqp.Delivery) error { return orderly.Permanent(errHandler) })
+	}
+	var q *queue
+	for want, args := range map[string]amqp.Table{"set HasDeadLetterExchange": nil, "no exchange 'missing'": {"x-dead-letter-exchange": "missing"}} {
+		next := newQueue(t, rabbit.Classic, args)
+		next.fill(1)
+		c := reject(rabbit.WorkQueueConfig{Queue: next.name})
+		c.awaitLog(want, 1)
+		check(t, c.stop())
+		if next.awaitReady(1); args == nil {
+			q = next
+		}
+	}
+	dead := newQueue(t, rabbit.Classic, nil)
+	onBroker(t, `ok = rabbit_policy:set(<<"/">>, <<"`+q.name+`">>, <<"^`+q.name+`$">>, [{<<"dead-letter-exchange">>, <<"amq.direct">>}], 0, <<"queues">>, <<"test">>).`)
+	check(t, q.ch.QueueBind(dead.name, q.name, "amq.direct", false, nil))
+	reject(rabbit.WorkQueueConfig{Queue: q.name, HasDeadLetterExchange: true})
+	dead.awaitReady(1)
 }
