@@ -1,12 +1,13 @@
 //go:build containers
 
 // Package rabbit_test compares the RabbitMQ adapter with stock amqp091 on a real broker, on loopback and with 5 ms of
-// round trip. The flag -queue chooses quorum or classic queues.
+// round trip. Each benchmark runs on quorum and on classic queues.
 package rabbit_test
 
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -22,15 +23,15 @@ import (
 	"github.com/evenkeel/evenkeel/itest"
 )
 
-const rounds, valueBytes = 3, 100
+const valueBytes = 100
 
 var (
-	queueType = flag.String("queue", "quorum", "the type of the queues: quorum or classic")
-	broker    *itest.RabbitMQ
+	rounds = flag.Int("rounds", 3, "how often each contender runs; the median counts")
+	broker *itest.RabbitMQ
 )
 
 func TestMain(m *testing.M) {
-	slog.SetLogLoggerLevel(slog.LevelWarn)
+	slog.SetLogLoggerLevel(slog.LevelError)
 	if err := run(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -72,9 +73,61 @@ func run(m *testing.M) (err error) {
 	return nil
 }
 
-func onBothLinks(b *testing.B, bench func(b *testing.B, url string)) {
-	b.Run("loopback", func(b *testing.B) { bench(b, broker.URL()) })
-	b.Run("5ms", func(b *testing.B) { bench(b, broker.ProxyURL()) })
+// setting is a type of queue and a way to the broker.
+type setting struct{ queueType, url string }
+
+func inEachSetting(b *testing.B, bench func(*testing.B, setting)) {
+	for _, queueType := range []string{"quorum", "classic"} {
+		b.Run(queueType+"/loopback", func(b *testing.B) { bench(b, setting{queueType, broker.URL()}) })
+		b.Run(queueType+"/5ms", func(b *testing.B) { bench(b, setting{queueType, broker.ProxyURL()}) })
+	}
+}
+
+// queue is a plain client's queue, which it fills over loopback.
+type queue struct {
+	b    *testing.B
+	name string
+	conn *amqp.Connection
+	ch   *amqp.Channel
+}
+
+func newQueue(b *testing.B, in setting) *queue {
+	q := &queue{b: b, name: unique()}
+	q.conn, q.ch = open(b, broker.URL())
+	check(b, q.ch.Confirm(false))
+	_, err := q.ch.QueueDeclare(q.name, true, false, false, false, amqp.Table{amqp.QueueTypeArg: in.queueType})
+	check(b, err)
+	return q
+}
+
+func (q *queue) remove() {
+	_, err := q.ch.QueueDelete(q.name, false, false, false)
+	check(q.b, errors.Join(err, q.conn.Close()))
+}
+
+func (q *queue) fill(messages int, message func(i int) amqp.Publishing) {
+	confirms := make([]*amqp.DeferredConfirmation, messages)
+	for i := range confirms {
+		msg := message(i)
+		msg.DeliveryMode = amqp.Persistent
+		var err error
+		confirms[i], err = q.ch.PublishWithDeferredConfirm("", q.name, false, false, msg)
+		check(q.b, err)
+	}
+	for _, c := range confirms {
+		if !c.Wait() {
+			q.b.Fatal("a message was not confirmed")
+		}
+	}
+}
+
+func (q *queue) awaitConsumers(ctx context.Context, n int) {
+	for ; ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
+		state, err := q.ch.QueueDeclarePassive(q.name, true, false, false, false, nil)
+		if check(q.b, err); state.Consumers >= n {
+			return
+		}
+	}
 }
 
 func check(b *testing.B, err error) {
@@ -96,8 +149,8 @@ func open(b *testing.B, url string) (*amqp.Connection, *amqp.Channel) {
 	return conn, ch
 }
 
-// stockLoop is amqp091 at its best: one goroutine, and one ack for each fifth of the window.
-func stockLoop(ctx context.Context, url, queue string, prefetch int, handle func(amqp.Delivery)) error {
+// withDeliveries subscribes with plain amqp091, for as long as use runs.
+func withDeliveries(url, queue string, prefetch int, use func(*amqp.Channel, <-chan amqp.Delivery) error) error {
 	conn, err := amqp.Dial(url)
 	if err != nil {
 		return err
@@ -114,6 +167,17 @@ func stockLoop(ctx context.Context, url, queue string, prefetch int, handle func
 	if err != nil {
 		return err
 	}
+	return use(ch, deliveries)
+}
+
+// stockLoop is amqp091 at its best: one goroutine, and one ack for each fifth of the window.
+func stockLoop(ctx context.Context, url, queue string, prefetch int, handle func(amqp.Delivery)) error {
+	return withDeliveries(url, queue, prefetch, func(_ *amqp.Channel, deliveries <-chan amqp.Delivery) error {
+		return ackInBatches(ctx, deliveries, prefetch, handle)
+	})
+}
+
+func ackInBatches(ctx context.Context, deliveries <-chan amqp.Delivery, prefetch int, handle func(amqp.Delivery)) error {
 	for batch := uint64(max(prefetch/5, 1)); ctx.Err() == nil; {
 		select {
 		case <-ctx.Done():

@@ -33,11 +33,11 @@ type topic struct {
 }
 
 // newTopic makes at least two messages of each key, so that order can be checked.
-func newTopic(b *testing.B, messages int) *topic {
+func newTopic(b *testing.B, in setting, messages int) *topic {
 	t := &topic{b: b, name: unique()}
 	t.group = rabbit.DeclareConfig{
 		Brokers: []string{broker.URL()}, Group: t.name, Topics: []string{t.name},
-		Topology: rabbit.Topology{Shards: shards, QueueType: rabbit.QueueType(*queueType)},
+		Topology: rabbit.Topology{Shards: shards, QueueType: rabbit.QueueType(in.queueType)}, Discard: true,
 	}
 	check(b, rabbit.Declare(b.Context(), t.group))
 	for i := range messages {
@@ -153,9 +153,9 @@ func (t *topic) serial(url string) func(context.Context, func(key, value []byte)
 }
 
 // on gives each contender as many messages as it takes about a second for.
-func on(b *testing.B, name string, messages int, rate func(*topic) float64) measure.Contender {
+func on(b *testing.B, in setting, name string, messages int, rate func(*topic) float64) measure.Contender {
 	return measure.Contender{Name: name, Run: func() float64 {
-		t := newTopic(b, messages)
+		t := newTopic(b, in, messages)
 		defer t.remove()
 		return rate(t)
 	}}
@@ -163,24 +163,42 @@ func on(b *testing.B, name string, messages int, rate func(*topic) float64) meas
 
 // BenchmarkOrderedConsume has a 1 ms handler on four shards. Target: 5 times one serial consumer per shard.
 func BenchmarkOrderedConsume(b *testing.B) {
-	onBothLinks(b, func(b *testing.B, url string) {
-		measure.Rates(b, "msg/s", rounds,
-			on(b, "evenkeel", 20_000, func(t *topic) float64 { t.send(broker.URL()); return t.consume(time.Millisecond, t.source(url)) }),
-			on(b, "serial", 2400, func(t *topic) float64 { t.send(broker.URL()); return t.consume(time.Millisecond, t.serial(url)) }),
+	inEachSetting(b, func(b *testing.B, in setting) {
+		url := in.url
+		measure.Rates(b, "msg/s", *rounds,
+			on(b, in, "evenkeel", 20_000, func(t *topic) float64 { t.send(broker.URL()); return t.consume(time.Millisecond, t.source(url)) }),
+			on(b, in, "serial", 2400, func(t *topic) float64 { t.send(broker.URL()); return t.consume(time.Millisecond, t.serial(url)) }),
 		)
 	})
 }
 
 // BenchmarkOrderedSend sends to four shards. Target: 10 times a confirm per message.
 func BenchmarkOrderedSend(b *testing.B) {
-	onBothLinks(b, func(b *testing.B, url string) {
-		measure.Rates(b, "msg/s", rounds,
-			on(b, "evenkeel", 20_000, func(t *topic) float64 {
+	inEachSetting(b, func(b *testing.B, in setting) {
+		url := in.url
+		measure.Rates(b, "msg/s", *rounds,
+			on(b, in, "evenkeel", 20_000, func(t *topic) float64 {
 				defer t.consume(0, t.source(broker.URL()))
 				return t.send(url)
 			}),
-			on(b, "confirm-each", 100, func(t *topic) float64 { return t.sendStock(url, 1) }),
-			on(b, "confirm-each-per-shard", 300, func(t *topic) float64 { return t.sendStock(url, shards) }),
+			on(b, in, "confirm-each", 100, func(t *topic) float64 { return t.sendStock(url, 1) }),
+			on(b, in, "confirm-each-per-shard", 300, func(t *topic) float64 { return t.sendStock(url, shards) }),
+		)
+	})
+}
+
+// BenchmarkOneKeySend sends one key, whose messages must each wait for the confirm of the last.
+func BenchmarkOneKeySend(b *testing.B) {
+	inEachSetting(b, func(b *testing.B, in setting) {
+		oneKey := func(t *topic) *topic {
+			for i := range t.messages {
+				t.messages[i].Key = []byte("one")
+			}
+			return t
+		}
+		measure.Rates(b, "msg/s", *rounds,
+			on(b, in, "evenkeel", 300, func(t *topic) float64 { return oneKey(t).send(in.url) }),
+			on(b, in, "confirm-each", 300, func(t *topic) float64 { return oneKey(t).sendStock(in.url, 1) }),
 		)
 	})
 }

@@ -1,0 +1,181 @@
+//go:build containers
+
+package rabbit_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/evenkeel/evenkeel/adapters/rabbit"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/ordercheck"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// keyed is what a handler needs of a message, whose key is its correlation id.
+type keyed struct{ key, value []byte }
+
+type keyedConsumer func(ctx context.Context, url, queue string, handle func([]keyed)) error
+
+func queueSource(prefetch, batch int) keyedConsumer {
+	return func(ctx context.Context, url, queue string, handle func([]keyed)) error {
+		source, err := rabbit.NewQueueSource(rabbit.QueueSourceConfig{
+			Brokers: []string{url}, Queues: []string{queue}, Prefetch: prefetch,
+			Key: func(d amqp.Delivery) []byte { return []byte(d.CorrelationId) },
+		})
+		if err != nil {
+			return err
+		}
+		if batch == 1 {
+			return orderly.Consume(ctx, source, func(_ context.Context, msg orderly.Message) error {
+				handle([]keyed{{msg.Key, msg.Value}})
+				return nil
+			}, orderly.ConsumerConfig{})
+		}
+		return orderly.ConsumeBatches(ctx, source, func(_ context.Context, msgs []orderly.Message) error {
+			all := make([]keyed, len(msgs))
+			for i, msg := range msgs {
+				all[i] = keyed{msg.Key, msg.Value}
+			}
+			handle(all)
+			return nil
+		}, orderly.ConsumerConfig{BatchSize: batch})
+	}
+}
+
+func serial(ctx context.Context, url, queue string, handle func([]keyed)) error {
+	return stockLoop(ctx, url, queue, 250, func(d amqp.Delivery) { handle([]keyed{{[]byte(d.CorrelationId), d.Body}}) })
+}
+
+// hashLanes gives each key to one of n goroutines, whose buffers never fill. Each takes up to batch messages at a time.
+func hashLanes(prefetch, n, batch int) keyedConsumer {
+	return func(ctx context.Context, url, queue string, handle func([]keyed)) error {
+		return withDeliveries(url, queue, prefetch, func(ch *amqp.Channel, deliveries <-chan amqp.Delivery) error {
+			acks := &prefixAcker{ch: ch, done: make([]bool, prefetch), every: uint64(prefetch / 8)}
+			lanes := make([]chan *amqp.Delivery, n)
+			var running sync.WaitGroup
+			defer running.Wait()
+			for i := range lanes {
+				lanes[i] = make(chan *amqp.Delivery, prefetch)
+				defer close(lanes[i])
+				running.Go(func() { runLane(lanes[i], batch, handle, acks) })
+			}
+			defer context.AfterFunc(ctx, func() { _ = ch.Close() })()
+			for d := range deliveries {
+				lanes[xxhash.Sum64String(d.CorrelationId)%uint64(n)] <- &d
+			}
+			return nil
+		})
+	}
+}
+
+func runLane(lane chan *amqp.Delivery, batch int, handle func([]keyed), acks *prefixAcker) {
+	var all []keyed
+	var tags []uint64
+	for d := range lane {
+		all, tags = append(all, keyed{[]byte(d.CorrelationId), d.Body}), append(tags, d.DeliveryTag)
+		if len(all) == batch || len(lane) == 0 {
+			handle(all)
+			acks.finish(tags)
+			all, tags = all[:0], tags[:0]
+		}
+	}
+}
+
+// prefixAcker acks the finished prefix with one frame, each time that it has grown enough.
+type prefixAcker struct {
+	ch    *amqp.Channel
+	every uint64
+
+	mu              sync.Mutex
+	done            []bool // a ring, by tag
+	finished, acked uint64
+}
+
+func (a *prefixAcker) finish(tags []uint64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	size := uint64(len(a.done))
+	for _, tag := range tags {
+		a.done[tag%size] = true
+	}
+	for a.done[(a.finished+1)%size] {
+		a.finished++
+		a.done[a.finished%size] = false
+	}
+	if a.finished-a.acked >= a.every {
+		a.acked = a.finished
+		_ = a.ch.Ack(a.acked, true) // a failure ends the deliveries, and the order check then fails
+	}
+}
+
+// onOneQueue times a backlog from the first call of the handler on, checks the order, and reports peak memory.
+func onOneQueue(b *testing.B, in setting, name string, messages int, work time.Duration, consume keyedConsumer) measure.Contender {
+	return measure.Contender{Name: name, Run: func() (rate float64) {
+		q := newQueue(b, in)
+		defer q.remove()
+		var checker ordercheck.Checker
+		q.fill(messages, func(i int) amqp.Publishing {
+			key := strconv.Itoa(i % min(keys, messages/2))
+			return amqp.Publishing{CorrelationId: key, Body: ordercheck.Stamp(checker.Next([]byte(key)), valueBytes)}
+		})
+		ctx, stop := context.WithTimeout(b.Context(), 2*time.Minute)
+		defer stop()
+		usage := measure.Using(func() {
+			var began time.Time
+			begin := sync.OnceFunc(func() { began = time.Now() })
+			group, ctx := errgroup.WithContext(ctx)
+			group.Go(func() error {
+				return consume(ctx, in.url, q.name, func(batch []keyed) {
+					begin()
+					time.Sleep(work)
+					for _, msg := range batch {
+						checker.Handle(0, msg.key, ordercheck.Seq(msg.value))
+					}
+				})
+			})
+			err := checker.Wait(ctx)
+			begin()
+			rate = float64(messages) / time.Since(began).Seconds()
+			stop()
+			check(b, errors.Join(err, group.Wait(), checker.Report().Err()))
+		})
+		b.ReportMetric(float64(usage.PeakBytes)/(1<<20), name+"-MiB")
+		return rate
+	}}
+}
+
+// BenchmarkQueueSource has 10,000 keys on one queue, and a 1 ms handler. Targets: 20 times a serial consumer, and as
+// fast as hash lanes.
+func BenchmarkQueueSource(b *testing.B) {
+	inEachSetting(b, func(b *testing.B, in setting) {
+		for _, prefetch := range []int{256, 2048} {
+			b.Run(fmt.Sprint("prefetch", prefetch), func(b *testing.B) {
+				measure.Rates(b, "msg/s", *rounds,
+					onOneQueue(b, in, "evenkeel", 30_000, time.Millisecond, queueSource(prefetch, 1)),
+					onOneQueue(b, in, "lanes", 30_000, time.Millisecond, hashLanes(prefetch, 1024, 1)),
+					onOneQueue(b, in, "serial", 300, time.Millisecond, serial),
+				)
+			})
+		}
+	})
+}
+
+// BenchmarkBatches has eight workers, which take 5 ms for up to 100 messages.
+func BenchmarkBatches(b *testing.B) {
+	inEachSetting(b, func(b *testing.B, in setting) {
+		measure.Rates(b, "msg/s", *rounds,
+			onOneQueue(b, in, "evenkeel", 30_000, 5*time.Millisecond, queueSource(2048, 100)),
+			onOneQueue(b, in, "lanes", 30_000, 5*time.Millisecond, hashLanes(2048, 8, 100)),
+		)
+	})
+}
