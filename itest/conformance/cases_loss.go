@@ -106,7 +106,7 @@ func outage(t *trial) {
 		healMember()
 		healSender()
 		t.await("the consumer and the producer to log the outage", func() bool {
-			return t.log.warned("who="+m.name()) && t.log.warned("who=sender")
+			return t.log.warned("who="+m.name()) && (t.SourceOnly || t.log.warned("who=sender"))
 		})
 		time.Sleep(t.Outage / 2)
 	})

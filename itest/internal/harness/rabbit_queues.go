@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
@@ -31,24 +32,20 @@ func RabbitQueuesAt(brokers []string, queueType rabbit.QueueType, singleActive b
 		return names
 	}
 	return conformance.Harness{
-		CreateTopic: func(_ context.Context, topic string, queues int, groups []string) error {
+		CreateTopic: func(ctx context.Context, topic string, queues int, groups []string) (err error) {
 			sizes.Store(topic, queues)
-			p, err := newPlainPublisher(brokers[0], queues)
-			if err != nil {
-				return err
+			args := amqp.Table{amqp.QueueTypeArg: string(queueType), amqp.SingleActiveConsumerArg: singleActive}
+			if queueType == rabbit.Quorum {
+				args["x-delivery-limit"] = 1000
 			}
-			err = p.ch.ExchangeDeclare(topic, amqp.ExchangeDirect, true, false, false, false, nil)
 			for _, group := range groups {
-				for id, name := range names(topic, group) {
-					args := amqp.Table{amqp.QueueTypeArg: string(queueType), amqp.SingleActiveConsumerArg: singleActive}
-					if queueType == rabbit.Quorum {
-						args["x-delivery-limit"] = 1000
-					}
-					_, declareErr := p.ch.QueueDeclare(name, true, false, false, false, args)
-					err = errors.Join(err, declareErr, p.ch.QueueBind(name, strconv.Itoa(id), topic, false, nil))
-				}
+				// A busy broker may let the forming of a quorum queue time out.
+				_, groupErr := backoff.Retry(ctx, func() (bool, error) {
+					return true, declarePlain(brokers[0], topic, names(topic, group), args)
+				}, backoff.WithMaxTries(4))
+				err = errors.Join(err, groupErr)
 			}
-			return errors.Join(err, p.Close())
+			return err
 		},
 		NewSink: func(_ *proxy.Network, queues int) (conformance.Sink, error) {
 			return newPlainPublisher(brokers[0], queues)
@@ -62,9 +59,24 @@ func RabbitQueuesAt(brokers []string, queueType rabbit.QueueType, singleActive b
 			return asTopic{source, topic, queues}, err
 		},
 		LosesLastAcks: queueType != rabbit.Classic,
+		SavesGaps:     true,
+		Outage:        2 * Session,
 		SourceOnly:    true,
 		Session:       Session,
 	}
+}
+
+func declarePlain(url, exchange string, queues []string, args amqp.Table) error {
+	p, err := newPlainPublisher(url, len(queues))
+	if err != nil {
+		return err
+	}
+	err = p.ch.ExchangeDeclare(exchange, amqp.ExchangeDirect, true, false, false, false, nil)
+	for id, name := range queues {
+		_, declareErr := p.ch.QueueDeclare(name, true, false, false, false, args)
+		err = errors.Join(err, declareErr, p.ch.QueueBind(name, strconv.Itoa(id), exchange, false, nil))
+	}
+	return errors.Join(err, p.Close())
 }
 
 // asTopic names a source's queues as the numbered queues of one topic, which is what the suite expects.
