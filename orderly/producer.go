@@ -21,6 +21,7 @@ import (
 // It is safe for concurrent use. It copies what it is given, so a caller may reuse its slices once a call has returned.
 type Producer struct {
 	sink     Sink
+	checkPin func(topic string, queues int) error // Traits.CheckPin
 	cfg      ProducerConfig
 	logLimit *rate.Limiter
 
@@ -54,7 +55,7 @@ func NewProducer(sink Sink, cfg ProducerConfig) (*Producer, error) {
 		return nil, err
 	}
 	p := &Producer{
-		sink: sink, cfg: cfg, logLimit: newLogLimit(),
+		sink: sink, checkPin: traits.CheckPin, cfg: cfg, logLimit: newLogLimit(),
 		topics: map[string]*sendTopic{}, lookups: map[string]*topicLookup{}, flush: newFlushGroup(1),
 	}
 	p.buffer = outbox.New(outbox.Config[receipt]{

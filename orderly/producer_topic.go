@@ -95,6 +95,8 @@ func (p *Producer) lookUp(name string, l *topicLookup) {
 		}
 	case pinned > actual:
 		err = fmt.Errorf("orderly: ProducerConfig.Queues[%q] is %d, but the topic has %d", name, pinned, actual)
+	case pinned > 0 && pinned < actual && p.checkPin != nil:
+		err = p.checkPin(name, pinned)
 	case pinned > 0 && pinned < actual:
 		p.cfg.Logger.Warn("orderly: the topic has more queues than ProducerConfig.Queues uses",
 			"topic", name, "queues", actual, "used", pinned)

@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -54,6 +55,7 @@ type fakeServer struct {
 	held         []heldPull
 	bodyBytes    int // of all replies to pulls
 	perPull      func(offset int) int
+	checkpoint   string
 	saved        int
 	intercepted  map[int]int // by code
 	requests     []int
@@ -196,6 +198,10 @@ func fakeBody(format string, args ...any) *remoting.Command {
 }
 
 func (s *fakeServer) handle(request *remoting.Command) *remoting.Command {
+	if request.Fields["queueId"] == "65536" {
+		s.checkpoint = cmp.Or(request.Fields["commitOffset"], s.checkpoint, "0")
+		return &remoting.Command{Fields: remoting.Fields{"offset": s.checkpoint}}
+	}
 	s.requests = append(s.requests, request.Code)
 	if s.intercept != nil {
 		if reply, done := s.intercept(request); done {
@@ -264,7 +270,7 @@ func (s *fakeServer) pull(offset, count int, hold bool, tag string) *remoting.Co
 func (s *fakeServer) appendRecord(b []byte, offset int) []byte {
 	body, properties, position := s.bodies[offset], separators.Replace(s.properties[offset]), 1000*offset
 	if offset >= s.replacedFrom {
-		position += 1e9
+		position += 1e10
 	}
 	be, record := binary.BigEndian, make([]byte, 88)
 	be.PutUint32(record, uint32(91+len(body)+len(properties)))

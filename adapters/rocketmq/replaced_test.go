@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"context"
 	"slices"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -98,5 +99,40 @@ func TestOffsetOfADeletedTopicIsNotLeftForTheNextOwner(t *testing.T) {
 		if got := s.savedOffset(); got != 0 {
 			t.Errorf("saved %d, want 0", got)
 		}
+	})
+}
+
+func TestNextOwnerNoticesReplacedMessages(t *testing.T) {
+	for _, from := range []int{0, 933} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newFakeServer(t, 1000)
+			s.consume(s.sourceConfig(), nil).stop()
+			s.replace(from, 1500, "")
+			r, wantNew := s.consumeNew(s.sourceConfig())
+			r.stop()
+			wantNew(from, 1500)
+			s.wantLogged("going back")
+			if len(r.handled) > 1500-from+61 { // a message a second, and a minute's slack
+				t.Errorf("%d messages were handled", len(r.handled))
+			}
+			r = s.consume(s.sourceConfig(), nil)
+			r.stop()
+			r.wantHandled(0, 0)
+		})
+	}
+}
+
+func TestCheckpointFarBehindAnotherClientsOffsetStillHolds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 10)
+		s.consume(s.sourceConfig(), nil).stop()
+		if want := strconv.Itoa(9000<<20 + 9); s.checkpoint != want {
+			t.Errorf("the checkpoint is %s, want %s", s.checkpoint, want)
+		}
+		const far = 3 << 19
+		s.with(func() { s.bodies, s.saved = make([]string, far+2), far })
+		r := s.consume(s.sourceConfig(), nil)
+		r.stop()
+		r.wantHandled(far, far+2)
 	})
 }

@@ -199,3 +199,22 @@ func TestLargerRouteIsLeftUnused(t *testing.T) {
 		}
 	})
 }
+
+func TestCountCannotPinPartOfSeveralBrokers(t *testing.T) {
+	for _, layout := range []Layout{{"a": 4}, {"a": 4, "b": 4}} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newFakeServer(t, 0)
+			s.answer(fakeRoute, fakeRouteOf(fakeBroker, 6, 4, 4))
+			producer, err := orderly.NewProducer(s.sink(layout), orderly.ProducerConfig{Queues: map[string]int{fakeTopic: 2}, Logger: s.logger()})
+			if err != nil {
+				t.Fatal(err)
+			}
+			err = errors.Join(producer.Send(t.Context(), orderly.Message{Topic: fakeTopic}), producer.Close(t.Context()))
+			if len(layout) > 1 {
+				wantErrorText(t, err, "the layout that is in use")
+			} else if err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}

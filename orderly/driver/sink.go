@@ -40,6 +40,8 @@ type Traits struct {
 	NeedsID bool
 	// Check, if set, returns why the broker could not store the message as it is. Such a message fails alone.
 	Check func(Message) error
+	// CheckPin, if set, returns why using only so many of a topic's queues would not keep its keys in place.
+	CheckPin func(topic string, queues int) error
 }
 
 // Batch is messages for one queue.

@@ -50,6 +50,9 @@ func shortLocked(cfg itest.RocketMQConfig) itest.RocketMQConfig {
 	short := harness.RocketMQConfig(shortLock)
 	cfg.JavaFlags, cfg.Settings = short.JavaFlags, short.Settings
 	cfg.Settings["enablePropertyFilter"] = "true"
+	if cfg.Version == oldest { // which has no channelExpiredTimeout
+		cfg.Settings["serverChannelMaxIdleTimeSeconds"] = fmt.Sprint(shortLock.Seconds())
+	}
 	return cfg
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"sync"
 	"testing"
@@ -92,14 +93,19 @@ func TestLostTailIsNotSkippedOnceRefilled(t *testing.T) {
 	tp, broker := c.newTopic(1), c.Brokers()[0]
 	network := tp.behindNetwork()
 	m, producer := tp.join(orderly.ConsumerConfig{}, nil), tp.producer(orderly.ProducerConfig{})
+	stopped := *tp
+	stopped.source.Group, stopped.source.Client.Dial = uniqueName(), nil
+	other := stopped.join(orderly.ConsumerConfig{}, nil)
 	kept, lost, refill := tp.texts("kept", 100), tp.texts("lost", 60), tp.texts("new", 200)
 	tp.send(producer, kept...)
 	m.awaitHandled(100)
 	tp.send(producer, lost...)
 	m.awaitHandled(160)
-	await(t, "the broker to have the offset on disk", func() bool {
-		_, err := broker.Exec(patient(t), "grep", "-q", ":160", "/tmp/itest/store/config/consumerOffset.json")
-		return err == nil
+	other.awaitHandled(160)
+	other.stop()
+	await(t, "the broker to have both offsets on disk", func() bool {
+		offsets, _ := broker.Exec(patient(t), "cat", "/tmp/itest/store/config/consumerOffset.json")
+		return len(regexp.MustCompile(`:160\b`).FindAllString(offsets, -1)) == 2
 	})
 
 	first, _, err := (&remoting.Puller{Conn: c.dial(c.BrokerAddrs()[0]), Group: "g", Queue: remoting.Queue{Topic: tp.name}}).At(patient(t), 100)
@@ -116,6 +122,12 @@ func TestLostTailIsNotSkippedOnceRefilled(t *testing.T) {
 
 	equal(t, "the messages", values(m.awaitHandled(360)), values(slices.Concat(kept, lost, refill)))
 	m.awaitLogged("going back")
+
+	// A new member has only what was saved, and goes back a little further.
+	successor := stopped.join(orderly.ConsumerConfig{}, nil)
+	await(t, "the last message", func() bool { return slices.Contains(values(successor.handled()), "new199") })
+	got := values(successor.handled())
+	equal(t, "the successor's last messages", got[max(len(got)-len(refill), 0):], values(refill))
 }
 
 func TestPlannedSwitchKeepsEachKeyWithOneMember(t *testing.T) {

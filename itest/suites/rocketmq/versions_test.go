@@ -110,6 +110,14 @@ func recreatedTopic(t *testing.T, c cluster) {
 	release()
 	equal(t, "the messages", values(m.awaitHandled(1500)), values(slices.Concat(before, after)))
 	m.awaitLogged("going back")
+
+	// And while the group is stopped. 4.x keeps the offsets of a deleted topic.
+	m.stop()
+	must(t, broker.DeleteTopic(patient(t), tp.name))
+	must(t, c.CreateTopic(patient(t), itest.RocketMQTopic{Name: tp.name}))
+	third := tp.texts("third", 1200)
+	tp.send(producer, third...)
+	equal(t, "the messages", values(tp.join(orderly.ConsumerConfig{}, nil).awaitHandled(len(third))), values(third))
 }
 
 func startPositions(t *testing.T, c cluster) {

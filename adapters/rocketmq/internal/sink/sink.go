@@ -48,7 +48,18 @@ func (s *Sink) Traits() driver.Traits {
 		BatchBytes:    s.cfg.MaxBytes / 8,
 		NeedsID:       true,
 		Check:         codec.Check,
+		CheckPin:      s.checkPin,
 	}
+}
+
+// checkPin refuses a part of a layout with several brokers. Raising one broker's count numbers the later brokers' queues
+// anew, so the first so many are not those that they were.
+func (s *Sink) checkPin(topic string, queues int) error {
+	if _, layout, _ := s.resolve(topic); layout != nil && len(layout.Counts) > 1 {
+		return fmt.Errorf("rocketmq: ProducerConfig.Queues[%q] is %d of the layout's %d, which would not keep keys on their brokers; "+
+			"give the sink the layout that is in use, even if the topic has more queues", topic, queues, layout.Size())
+	}
+	return nil
 }
 
 // resolve returns what brokers call the topic, and its layout.

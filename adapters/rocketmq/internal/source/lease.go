@@ -21,7 +21,8 @@ type lease struct {
 	puller *remoting.Puller
 	revoke context.CancelFunc
 
-	saved atomic.Int64
+	saved           atomic.Int64
+	savedCheckpoint savedCheckpoint
 	// unchecked says that an offset was saved since the queue was last found to be the one that it belongs to.
 	unchecked atomic.Bool
 	// replaced says that the queue no longer holds what was read from it, so its offsets mean nothing.
@@ -83,6 +84,9 @@ func (l *lease) begin(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	l.saved.Store(saved)
+	if err := l.loadCheckpoint(ctx); err != nil {
+		return 0, err
+	}
 	if err := l.correct(ctx); err != nil {
 		return 0, err
 	}
@@ -118,11 +122,17 @@ func (l *lease) correct(ctx context.Context) error {
 		if err := l.save(ctx, *reset); err != nil {
 			return err
 		}
-		l.reset.CompareAndSwap(reset, nil)
 		l.history.clear()
+		if err := l.saveCheckpoint(ctx); err != nil {
+			return err
+		}
+		l.reset.CompareAndSwap(reset, nil)
 	}
 	saved := l.saved.Load()
 	verdict, err := l.history.compare(ctx, l.puller, saved)
+	if last, _ := l.history.last(); err == nil && verdict.cause == "" && packCheckpoint(last) != l.savedCheckpoint {
+		verdict, err = l.savedCheckpoint.compare(ctx, l.puller, saved)
+	}
 	if err != nil || verdict.cause == "" {
 		return err
 	}
@@ -132,8 +142,10 @@ func (l *lease) correct(ctx context.Context) error {
 	}
 	l.member.log.Error("rocketmq: "+verdict.cause+", so the broker has lost messages or the topic was made anew; going back",
 		"queue", l.name.String(), "from", saved, "to", to)
-	l.history.forgetFrom(to)
-	return nil
+	if err := l.history.markBefore(ctx, l.puller, to); err != nil {
+		return err
+	}
+	return l.saveCheckpoint(ctx)
 }
 
 func (l *lease) saveProgress(ctx context.Context, progress driver.Progress) error {
@@ -144,6 +156,12 @@ func (l *lease) saveProgress(ctx context.Context, progress driver.Progress) erro
 		return nil
 	}
 	defer l.unchecked.Store(true)
+	if err := l.lock.check(); err != nil {
+		return err
+	}
+	if err := l.saveCheckpoint(ctx); err != nil {
+		return err
+	}
 	return l.save(ctx, progress.Next)
 }
 

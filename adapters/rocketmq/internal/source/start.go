@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -104,22 +103,10 @@ func (m *member) pullersOfAllQueues(ctx context.Context) (pullers []*remoting.Pu
 	return pullers, nil
 }
 
-// startOffset searches by pulling, since a 4.x broker's own search gives the nearest message, before or after.
 func (m *member) startOffset(ctx context.Context, puller *remoting.Puller) (int64, error) {
 	bounds, err := puller.Bounds(ctx, 0)
-	if m.cfg.Start.Newest() {
+	if err != nil || m.cfg.Start.Newest() {
 		return bounds.End, err
 	}
-	start := m.cfg.Start.Time().Truncate(time.Millisecond) // as the broker's times are
-	low, high := bounds.Oldest, bounds.End
-	for low < high && err == nil {
-		var record remoting.Record
-		middle := low + (high-low)/2
-		if record, _, err = puller.At(ctx, middle); time.UnixMilli(record.Stamp.Stored).Before(start) {
-			low = middle + 1
-		} else {
-			high = middle
-		}
-	}
-	return low, err
+	return firstStoredAt(ctx, puller, bounds, m.cfg.Start.Time())
 }
