@@ -25,11 +25,9 @@ func (pr *problem) orderFollowers(placed table) {
 		}
 		task.Topics = append(task.Topics, int32(len(task.At)))
 	}
-	if pr.minimal {
-		task.Fixed = func(unit int32) bool {
-			p := rules.partitions[unit]
-			return slices.Equal(placed.row(p), pr.current.row(p))
-		}
+	task.Fixed = func(unit int32) bool {
+		p := rules.partitions[unit]
+		return len(placed.row(p)) == 2 || pr.minimal && slices.Equal(placed.row(p), pr.current.row(p))
 	}
 	level.Level(task)
 	for unit, heir := range task.At {

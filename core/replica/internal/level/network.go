@@ -30,7 +30,7 @@ func (b *broker) takes() bool { return b.load < b.limit }
 type network struct {
 	*Task
 	brokers           []broker
-	cheapest, dearest int32 // the range of all prices
+	cheapest, dearest int32 // the range of the prices in the part being levelled
 	parts             int32
 	tiers             []tier
 
@@ -120,7 +120,9 @@ func (n *network) split(part []int32, crowded *nodes) []int32 {
 	for _, c := range crowded.cells {
 		c.part = n.parts
 	}
+	dearest := n.dearest
 	n.levelPart(slices.DeleteFunc(part, func(b int32) bool { return n.brokers[b].part == n.parts }))
+	n.dearest = dearest // a wide range of prices slows every pass
 	n.levelPart(slices.Clone(crowded.brokers))
 	return crowded.brokers
 }

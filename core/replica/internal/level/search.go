@@ -109,7 +109,7 @@ func (n *network) shedBroker(id int32) bool {
 		if n.pass%2 == 0 {
 			c = b.cells[len(b.cells)-1-int(b.cursor)]
 		}
-		if len(c.units) == 0 || !n.linked(c) || c.load <= c.group.low || !n.openCells(c.group, c.price).Has(id) {
+		if len(c.units) == 0 || !n.linked(c) || c.load <= c.group.low || c.part != n.part || !n.openCells(c.group, c.price).Has(id) {
 			continue
 		}
 		if n.closeCell(c); n.shedCell(c) {
@@ -164,7 +164,7 @@ func (n *network) enter(g *group, id int32) bool {
 		return true
 	}
 	switch n.closeCell(c); {
-	case c.load < g.high && n.linked(c) && n.openSet(n.openBrokers, b.price).Has(id) && n.absorb(id):
+	case c.load < g.high && b.part == n.part && n.linked(c) && n.openSet(n.openBrokers, b.price).Has(id) && n.absorb(id):
 		n.reopenCell(c, +1)
 	case n.shedCell(c):
 		n.reopenCell(c, 0)
