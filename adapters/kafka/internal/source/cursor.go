@@ -116,7 +116,7 @@ func (c *cursor) await(ctx context.Context) (*chunk, room, error) {
 			return nil, room{}, ctx.Err()
 		}
 	}
-	n := len(f.cursors)
+	n := max(f.behind, len(f.cursors)/8, 1) // idle cursors count a little, since they may all wake
 	return c.chunks[0], room{min(max(readMessages/n, leastReadMessages), mostReadMessages), max(f.budget/4/n, 1)}, nil
 }
 

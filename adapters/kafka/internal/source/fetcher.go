@@ -50,6 +50,7 @@ type fetcher struct {
 	cursors          []*cursor
 	brokers          map[int32]*broker
 	packed, unpacked int
+	behind           int // how many cursors had something to read at the last poll
 	lastReclaim      time.Time
 	// shunFollowers is until when only leaders are read from, after a follower has failed.
 	shunFollowers time.Time

@@ -63,7 +63,7 @@ func (g *group) join() (err error) {
 		kgo.ConsumerGroup(g.cfg.Group), kgo.Balancers(g.balancer.Protocols(g)...), kgo.DisableAutoCommit(),
 		kgo.SessionTimeout(g.cfg.SessionTimeout), kgo.RebalanceTimeout(g.cfg.RebalanceTimeout), kgo.HeartbeatInterval(g.cfg.HeartbeatInterval),
 		// The member rides out a cut connection or a coordinator's restart for as long as the group would wait for it.
-		kgo.AlwaysRetryEOF(), kgo.RequestRetries(math.MaxInt32), kgo.RetryTimeout(g.cfg.SessionTimeout),
+		kgo.AlwaysRetryEOF(), kgo.RequestRetries(math.MaxInt32), kgo.RetryTimeoutFn(g.retryTimeout),
 		kgo.RequestTimeoutOverhead(min(max(g.cfg.SessionTimeout/2, time.Second), client.Timeout)),
 		kgo.OnPartitionsAssigned(g.assigned), kgo.OnPartitionsRevoked(g.revoked),
 		// With no offsets, franz-go fetches nothing.
@@ -84,6 +84,16 @@ func (g *group) join() (err error) {
 	}
 	g.client, err = g.cluster.Sibling(g.cfg.Cluster, append(opts, kgo.ConsumeTopics(topics...), kgo.MetadataMinAge(time.Second))...)
 	return err
+}
+
+// retryTimeout counts from a request's first attempt, and a join may rightly have waited for a whole rebalance by then.
+func (g *group) retryTimeout(key int16) time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.holding && (kmsg.Key(key) == kmsg.JoinGroup || kmsg.Key(key) == kmsg.SyncGroup) {
+		return g.cfg.RebalanceTimeout + g.cfg.SessionTimeout
+	}
+	return g.cfg.SessionTimeout
 }
 
 // Joining implements assign.Hooks.

@@ -139,13 +139,13 @@ func (p *poller) prepare() *poll {
 // choose lists the cursors that have room, and returns a cursor's share of the budget. It needs the lock.
 func (p *poller) choose(next *poll) (share int) {
 	f, now := p.f, time.Now()
-	behind := 1
+	f.behind = 0
 	for _, c := range f.cursors {
 		if c.next < c.end || c.packed > 0 {
-			behind++
+			f.behind++
 		}
 	}
-	share = min(max(f.budget/2/behind, leastShare), mostShare)
+	share = min(max(f.budget/2/(f.behind+1), leastShare), mostShare)
 	for _, c := range f.cursors {
 		if c.broker != p.broker || c.recovering {
 			continue
