@@ -123,6 +123,13 @@ func backoff(failures int) time.Duration {
 // in the answer are left to the caller; see [Code].
 func (c *Client) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	resp, err := c.Client.Request(ctx, req)
+	// Behind a proxy, a broker that is down accepts and hangs up. franz-go takes that for a wrong setting and gives up,
+	// though any other broker could give metadata.
+	if _, anyBroker := req.(*kmsg.MetadataRequest); anyBroker {
+		for left := len(c.SeedBrokers()) + len(c.DiscoveredBrokers()) - 1; left > 0 && hungUp(err); left-- {
+			resp, err = c.Client.Request(ctx, req)
+		}
+	}
 	return resp, c.Translate(err)
 }
 

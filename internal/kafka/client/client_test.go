@@ -1,10 +1,13 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -78,6 +81,33 @@ func TestKafkaGoMechanismAuthenticates(t *testing.T) {
 	metadata := NewMetadata(client)
 	if err := metadata.Require(t.Context(), "t"); err != nil || len(metadata.Topic("t").Partitions) != 2 {
 		t.Errorf("got %v, %v", metadata.Topic("t"), err)
+	}
+}
+
+func TestMetadataPassesOverABrokerThatHangsUp(t *testing.T) {
+	cluster := kfake.MustCluster(kfake.NumBrokers(3), kfake.SeedTopics(2, "t"))
+	defer cluster.Close()
+	var hangUps atomic.Int64
+	client, err := New(Config{Brokers: cluster.ListenAddrs(), Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address != cluster.ListenAddrs()[0] {
+			return new(net.Dialer).DialContext(ctx, network, address)
+		}
+		hangUps.Add(1)
+		near, far := net.Pipe()
+		go func() {
+			_, _ = far.Read(make([]byte, 1024))
+			_ = far.Close()
+		}()
+		return near, nil
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	for metadata := NewMetadata(client); hangUps.Load() < 5; {
+		if err := metadata.Refresh(t.Context(), "t"); err != nil {
+			t.Fatal(err)
+		}
 	}
 }
 

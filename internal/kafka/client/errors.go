@@ -56,10 +56,18 @@ func (c *Client) Translate(err error) error {
 	if coded, ok := errors.AsType[*kerr.Error](err); ok {
 		err = withCode(err, coded.Code)
 	}
+	if hungUp(err) {
+		err = fmt.Errorf("the broker is down, or else: %w", err)
+	}
 	if errors.Is(err, kgo.ErrClientClosed) {
 		return retry.Final(err)
 	}
 	return c.login.Failed(err, Is(err, kafkago.SASLAuthenticationFailed, kafkago.UnsupportedSASLMechanism, kafkago.IllegalSASLState))
+}
+
+func hungUp(err error) bool {
+	_, ok := errors.AsType[*kgo.ErrFirstReadEOF](err)
+	return ok
 }
 
 // Lasting reports whether err will not pass until someone changes a setting.

@@ -72,12 +72,13 @@ func (g *group) watchSession() {
 		g.mu.Lock()
 		memberID := g.session.memberID
 		g.mu.Unlock()
+		fault := g.topics.fault() // all that a member whose pattern matches nothing can go by
 		if memberID != "" {
 			g.probe(memberID)
+			fault = g.fetcher.fault()
 		}
 		// Nobody else takes the errors that franz-go queues for a poll.
 		g.client.PollFetches(nil) //nolint:staticcheck // franz-go's way to not wait
-		fault := cmp.Or(g.fetcher.fault(), g.topics.fault())
 		g.mu.Lock()
 		for _, o := range g.owned {
 			fault = cmp.Or(fault, o.outage.lasting())
