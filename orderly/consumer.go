@@ -26,6 +26,7 @@ type consumer struct {
 	totals      *totals
 	health      atomic.Pointer[error]
 	queues      atomic.Int64 // len(leases), for use without the lock
+	views       groupViews
 
 	// mu guards all that follows, and the changing fields of every lease and worker. A worker takes it once per call of
 	// the handler, and a lease once per fetch.

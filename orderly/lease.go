@@ -16,8 +16,9 @@ var errLost = errors.New("orderly: the queue was lost, and may have another owne
 // lease is a driver.Lease that is being served. While it is idle it has two goroutines: Serve's caller, and fetch.
 type lease struct {
 	driver.Lease
-	c *consumer
-	q *schedule.Queue
+	c    *consumer
+	q    *schedule.Queue
+	gate *growthGate
 
 	held     context.Context // ends when nothing more may be done for the lease
 	handlers context.Context // ends when it is lost, or once it has drained
@@ -39,9 +40,10 @@ func (c *consumer) serve(terms driver.Lease) {
 	handlers, cancelHandlers := context.WithCancelCause(held)
 	intake, stopIntake := context.WithCancel(c.stop)
 	l := &lease{
-		Lease: terms, c: c, held: held, handlers: withCall(handlers, intake.Done(), 1), intake: intake,
+		c: c, held: held, handlers: withCall(handlers, intake.Done(), 1), intake: intake,
 		admitted: make(chan struct{}, 1), drained: make(chan struct{}, 1), hurry: make(chan struct{}, 1),
 	}
+	l.Lease, l.gate = c.views.gate(terms, c.cfg.Logger, l.saveNow)
 	if l.ending() {
 		stopIntake()
 	}

@@ -29,6 +29,8 @@ type QueueState struct {
 	SetAside int
 	// Paused says that a [Control] has paused the queue.
 	Paused bool
+	// Hold says what the queue waits for after its topic has grown. It is nil if it does not wait.
+	Hold *Hold
 	// Saved is the offset below which the broker knows everything to be finished.
 	Saved int64
 	// Superseded counts the messages that [ConsumerConfig.Latest] has skipped since the queue was taken.
@@ -73,7 +75,7 @@ func (l *lease) state() QueueState {
 	s := l.c.sched.State(l.q)
 	state := QueueState{
 		Queue: l.Queue, Lag: s.Lag, Buffered: s.Buffered, InFlight: s.InFlight, Window: s.Window, SetAside: s.SetAside,
-		Paused: s.Paused, Saved: s.Saved, Superseded: s.Superseded, Oldest: (*Unfinished)(s.Oldest),
+		Paused: s.Paused, Saved: s.Saved, Superseded: s.Superseded, Oldest: (*Unfinished)(s.Oldest), Hold: l.gate.state(),
 	}
 	for _, failing := range s.Failing {
 		state.Failing = append(state.Failing, Unfinished(failing))

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"reflect"
 	"sync"
 	"time"
 
@@ -46,7 +45,7 @@ type sendQueue = outbox.Queue[receipt]
 
 // NewProducer returns a Producer that writes to sink. Closing it does not close the sink.
 func NewProducer(sink Sink, cfg ProducerConfig) (*Producer, error) {
-	if v := reflect.ValueOf(sink); sink == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+	if isNil(sink) {
 		return nil, errors.New("orderly: NewProducer needs a sink")
 	}
 	traits := sink.Traits()

@@ -16,8 +16,8 @@ import (
 type ProducerConfig struct {
 	// Selector maps a key to a queue. The default is what the broker's Java client uses; see the adapter.
 	Selector route.Selector
-	// Queues fixes how many queues of a topic are used, so that keys stay put when the topic grows. For other topics
-	// the count at first sight holds for the life of the Producer.
+	// Queues fixes how many queues of a topic are used, so that keys stay put when the topic grows. Otherwise a
+	// Producer on Kafka follows the topic's count, and [Consume] keeps each key's order across the change.
 	Queues map[string]int
 	// KeylessUnordered says that messages with no key need no order. They then go in turn to the queues that are up,
 	// and the failure of one holds back no other. By default they count as one key.

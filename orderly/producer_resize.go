@@ -3,25 +3,68 @@ package orderly
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
 	"time"
+
+	"github.com/evenkeel/evenkeel/orderly/driver"
+	"github.com/evenkeel/evenkeel/orderly/internal/growth"
 )
 
 const (
 	// A topic's queue count is checked this often, until so many checks in a row have found the topic idle.
 	checkEvery = 2 * time.Second
 	idleAfter  = 30
-	// resizeTimeout bounds how long a change of count holds back a topic's writes.
+	// These bound how long a topic's writes are held back: at the first send and after an idle spell, where a broker
+	// that is down must not delay the others much, and for a change of count.
+	startTimeout  = time.Second
 	resizeTimeout = 5 * time.Second
 )
 
-// use notes a send to the topic. It needs the lock.
+// All in this file needs the lock. What takes a context lets go of it while it waits. A topic's checks never overlap.
+
+// startChecks is called once, before anything is written to the topic.
+func (p *Producer) startChecks(t *sendTopic) {
+	if sink, ok := p.sink.(driver.GrowingSink); ok && sink.Growth(t.Name) != driver.Fixed {
+		t.growing, t.growth = sink, sink.Growth(t.Name)
+		t.MarkAll, t.clock = t.growth == driver.Declared, -1-rand.Int64N(math.MaxInt32)
+	}
+	p.resumeChecks(t, p.startClock)
+}
+
+// use notes a send to the topic.
 func (p *Producer) use(t *sendTopic) {
-	if t.idleChecks = 0; t.nextCheck == nil {
-		p.scheduleCheck(t)
+	if t.idleChecks = 0; !t.checking {
+		// The count may have changed long ago, and consumers watch for an old one only for so long.
+		p.resumeChecks(t, func(ctx context.Context, t *sendTopic) { p.check(ctx, t, true) })
 	}
 }
 
-// scheduleCheck needs the lock.
+// resumeChecks holds back the writes to a topic that is marked until first has run.
+func (p *Producer) resumeChecks(t *sendTopic, first func(context.Context, *sendTopic)) {
+	if t.checking = true; t.growing == nil {
+		p.scheduleCheck(t)
+		return
+	}
+	t.Freeze()
+	p.runCheck(t, startTimeout, func(ctx context.Context, t *sendTopic) {
+		first(ctx, t)
+		t.Thaw()
+	})
+}
+
+func (p *Producer) runCheck(t *sendTopic, timeout time.Duration, check func(context.Context, *sendTopic)) {
+	p.goroutines.Go(func() {
+		ctx, cancel := context.WithTimeout(p.life, timeout)
+		defer cancel()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		check(ctx, t)
+		p.scheduleCheck(t)
+	})
+}
+
 func (p *Producer) scheduleCheck(t *sendTopic) {
 	if p.life.Err() != nil {
 		return
@@ -32,11 +75,9 @@ func (p *Producer) scheduleCheck(t *sendTopic) {
 		if t.idleChecks++; t.Busy() {
 			t.idleChecks = 0
 		}
-		if t.idleChecks > idleAfter || p.life.Err() != nil {
-			t.nextCheck = nil
-			return
+		if t.checking = t.idleChecks <= idleAfter; t.checking && p.life.Err() == nil {
+			p.runCheck(t, time.Minute, func(ctx context.Context, t *sendTopic) { p.check(ctx, t, false) })
 		}
-		p.goroutines.Go(func() { p.check(t) })
 	})
 }
 
@@ -46,53 +87,59 @@ func (t *sendTopic) stopChecks() {
 	}
 }
 
-// check follows a change in the topic's queue count. A topic's checks never overlap.
-func (p *Producer) check(t *sendTopic) {
-	actual, err := p.countQueues(p.life, t.Name)
+// check follows a change in the topic's queue count. Unless atOnce is set it waits to see a count twice, which gives
+// all brokers time to learn of it, and groups time to share out the added queues.
+func (p *Producer) check(ctx context.Context, t *sendTopic, atOnce bool) {
+	p.mu.Unlock()
+	actual, err := p.countQueues(ctx, t.Name)
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	defer p.scheduleCheck(t)
 	if err != nil {
 		// The writes report an outage. A sink whose count is fixed by its settings gives a change as an error.
-		if !mayPass(err) {
+		if !mayPass(err) && ctx.Err() == nil {
 			p.logFault(t, "orderly: the topic is no longer as it was; keys stay on their queues", err)
 		}
 		return
 	}
 	p.buffer.Answered(time.Now())
-	// A count must be seen twice, since brokers learn of a change one by one.
-	confirmed, used, count := actual == t.reported, t.Queues(), t.toUse(actual)
+	confirmed, used, count := atOnce || actual == t.reported, t.Queues(), t.toUse(actual)
 	t.reported = actual
 	switch {
 	case count == used:
 		t.lastFault = ""
+		p.startClock(ctx, t)
 	case !confirmed:
-	case count > used:
+	case count > used && t.growth != driver.Live:
 		p.logFault(t, "orderly: the topic's queue count has changed; keys stay on their queues",
 			errors.New("a new Producer would move them, unless ProducerConfig.Queues is set"))
 	default:
-		if err := p.resize(t, count); err != nil {
+		if err := p.resize(ctx, t, count); err != nil {
 			p.logFault(t, "orderly: the topic's queue count has changed, and cannot be followed yet", err)
-			return
+		} else if count > used {
+			p.cfg.Logger.Info("orderly: the topic has grown; using all its queues", "topic", t.Name, "queues", count, "before", used)
+		} else {
+			p.cfg.Logger.Error("orderly: the topic has come back with fewer queues; going on with those",
+				"topic", t.Name, "queues", count, "before", used)
 		}
-		p.cfg.Logger.Error("orderly: the topic has come back with fewer queues; going on with those",
-			"topic", t.Name, "queues", count, "before", used)
 	}
 }
 
-// logFault logs what a check has found, unless the last one found the same.
+// logFault logs what a check has found, unless the last one logged the same.
 func (p *Producer) logFault(t *sendTopic, text string, err error) {
-	if fault := err.Error(); fault != t.lastFault && p.life.Err() == nil {
-		t.lastFault = fault
+	if text != t.lastFault && p.life.Err() == nil {
+		t.lastFault = text
 		p.cfg.Logger.Error(text, "topic", t.Name, "queues", t.reported, "used", t.Queues(), "error", err)
 	}
 }
 
-// resize lets the writes that are under way end, and routes everything else by the new count. It needs the lock, and
-// lets go of it while it waits.
-func (p *Producer) resize(t *sendTopic, count int) error {
-	ctx, cancel := context.WithTimeout(p.life, resizeTimeout)
+// resize lets the writes that are under way end, and routes everything else by the new count. While a broker is down
+// it fails, and the old count stays in use.
+func (p *Producer) resize(ctx context.Context, t *sendTopic, count int) error {
+	ctx, cancel := context.WithTimeout(ctx, resizeTimeout)
 	defer cancel()
+	// This finds a broker that is down without holding back the writes to the others.
+	if _, err := p.readClock(ctx, t); err != nil {
+		return err
+	}
 	t.Freeze()
 	defer t.Thaw()
 	for {
@@ -105,8 +152,52 @@ func (p *Producer) resize(t *sendTopic, count int) error {
 		}
 		p.unlockedWait(ctx, p.nextChange(), nil)
 	}
+	clock, err := p.readClock(ctx, t)
+	if err != nil {
+		return err
+	}
 	t.Resize(count)
+	t.clock, t.switchedAt, t.markedAt = clock, time.Now(), 0
 	p.announceChange()
 	p.startCallbacks()
 	return nil
+}
+
+// startClock gives the topic's marks a reading of its clock, if they have none yet.
+func (p *Producer) startClock(ctx context.Context, t *sendTopic) {
+	if t.clock >= 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkEvery)
+	defer cancel()
+	if clock, err := p.readClock(ctx, t); err == nil {
+		t.clock, t.markedAt = clock, 0
+	}
+}
+
+func (p *Producer) readClock(ctx context.Context, t *sendTopic) (int64, error) {
+	if t.growing == nil {
+		return 0, nil
+	}
+	p.mu.Unlock()
+	defer p.mu.Lock()
+	written, err := t.growing.Written(ctx, t.Name)
+	if err != nil {
+		return 0, fmt.Errorf("reading the queues' ends: %w", err)
+	}
+	return written + 1, nil
+}
+
+// updateMark brings the mark for the next batch up to date.
+func (t *sendTopic) updateMark(now time.Time) {
+	if t.growing == nil || t.markedAt == now.Unix() {
+		return
+	}
+	mark := growth.Mark{Kind: growth.Steady, Count: t.Queues(), Clock: t.clock, At: now.Unix()}
+	if t.growth == driver.Declared {
+		mark.Kind = growth.Declared
+	} else if now.Sub(t.switchedAt) < growth.Overlap {
+		mark.Kind = growth.Switched
+	}
+	t.Mark, t.markedAt = []Header{{Key: driver.MarkHeader, Value: mark.Text(t.Name)}}, mark.At
 }

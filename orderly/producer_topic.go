@@ -21,10 +21,18 @@ type sendTopic struct {
 	refusals *rate.Limiter // of log lines about a queue that is down
 
 	// These belong to the checks of the queue count; see producer_resize.go.
-	nextCheck  *time.Timer // nil while the topic is idle
+	checking   bool // false while the topic is idle
+	nextCheck  *time.Timer
 	idleChecks int
 	reported   int    // the broker's count at the last check
 	lastFault  string // what the last check logged
+
+	// growing is the sink, if the topic's messages are marked. markedAt is the time in Topic.Mark.
+	growing    driver.GrowingSink
+	growth     driver.Growth
+	clock      int64 // as in [growth.Mark]
+	switchedAt time.Time
+	markedAt   int64
 }
 
 // topicLookup is one request for a topic's queue count, shared by every send that waits for it.
@@ -108,7 +116,7 @@ func (p *Producer) lookUp(name string, l *topicLookup) {
 		t.Topic = p.buffer.AddTopic(name, t.toUse(actual))
 		p.topics[name] = t
 		p.buffer.Answered(time.Now())
-		p.scheduleCheck(t)
+		p.startChecks(t)
 	}
 	delete(p.lookups, name)
 	close(l.done)

@@ -13,16 +13,17 @@ func (p *Producer) startWriter(q *sendQueue) {
 	if q.Writer == nil {
 		q.Writer = p.sink.Writer(q.Topic.Name, q.ID)
 	}
-	p.goroutines.Go(func() { p.write(q) })
+	t := p.topics[q.Topic.Name]
+	p.goroutines.Go(func() { p.write(t, q) })
 }
 
 // write stores a queue's messages, one batch at a time, for as long as it has any.
-func (p *Producer) write(q *sendQueue) {
+func (p *Producer) write(t *sendTopic, q *sendQueue) {
 	var backoff *retry.Backoff
 	for p.life.Err() == nil {
 		// Senders that are ready to run, such as those that the last batch has just released, get to join this one.
 		runtime.Gosched()
-		batch, ok := p.take(q)
+		batch, ok := p.take(t, q)
 		if !ok {
 			return
 		}
@@ -48,9 +49,10 @@ func (p *Producer) write(q *sendQueue) {
 	}
 }
 
-func (p *Producer) take(q *sendQueue) (driver.Batch, bool) {
+func (p *Producer) take(t *sendTopic, q *sendQueue) (driver.Batch, bool) {
 	now := time.Now()
 	p.mu.Lock()
+	t.updateMark(now)
 	batch, ok := q.Take(now)
 	p.mu.Unlock()
 	for i := range batch.Messages {

@@ -84,3 +84,11 @@ func (s *Sink) Queues(ctx context.Context, topic string) (int, error) {
 
 // Writer is for a Producer to call.
 func (s *Sink) Writer(topic string, queue int) driver.Writer { return s.inner.Writer(topic, queue) }
+
+// Growth is for a Producer to call: partitions can be added at any time.
+func (s *Sink) Growth(string) driver.Growth { return driver.Live }
+
+// Written is for a Producer to call.
+func (s *Sink) Written(ctx context.Context, topic string) (int64, error) {
+	return s.inner.Written(ctx, topic)
+}

@@ -36,6 +36,10 @@ type Harness struct {
 
 	// Spoil, if set, changes a message so that the sink lets it through and the broker refuses it. It adds a case.
 	Spoil func(*orderly.Message)
+	// GrowTopic, if set, gives a topic more queues. It adds cases. NewGrownSink is for a sink that has to be told of
+	// that; without it, a running Producer must follow by itself.
+	GrowTopic    func(ctx context.Context, topic string, queues int) error
+	NewGrownSink func(via *proxy.Network, topic string, before, queues int) (Sink, error)
 	// Restart, if set, restarts the broker with its data, at the same address. It adds a case, which runs last.
 	Restart func(ctx context.Context) error
 

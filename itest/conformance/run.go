@@ -78,6 +78,7 @@ func casesFor(h Harness) []testCase {
 	if !h.SourceOnly && h.Spoil != nil {
 		cases = append(cases, testCase{"NothingFollowsARefusedRequest", 1, nothingFollowsARefusedRequest})
 	}
+	cases = append(cases, growthCases(h)...)
 	if !h.DeclaresTopics {
 		cases = append(cases, testCase{"SourceReportsMissingTopic", 1, sourceReportsMissingTopic})
 	}

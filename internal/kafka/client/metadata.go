@@ -91,7 +91,7 @@ func (m *Metadata) Refresh(ctx context.Context, topics ...string) error {
 	for i := range topics {
 		req.Topics[i].Topic = &topics[i]
 	}
-	resp, err := req.RequestWith(ctx, m.client)
+	resp, err := m.ask(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -106,6 +106,36 @@ func (m *Metadata) Refresh(ctx context.Context, topics ...string) error {
 		}
 	}
 	return nil
+}
+
+// ask turns to further brokers while the first is silent, and returns the first outcome. Otherwise one broker that hangs
+// would hold up the partitions of all the others.
+func (m *Metadata) ask(ctx context.Context, req kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
+	const most, patience = 4, 300 * time.Millisecond
+	type outcome struct {
+		resp *kmsg.MetadataResponse
+		err  error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	outcomes := make(chan outcome, most)
+	for asked := 1; ; asked++ {
+		go func(own kmsg.MetadataRequest) {
+			resp, err := own.RequestWith(ctx, m.client)
+			outcomes <- outcome{resp, err}
+		}(req)
+		var silent <-chan time.Time
+		if asked < most {
+			silent = time.After(time.Duration(asked) * patience)
+		}
+		select {
+		case first := <-outcomes:
+			return first.resp, first.err
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-silent:
+		}
+	}
 }
 
 func (m *Metadata) merge(name string, answer *kmsg.MetadataResponseTopic) {

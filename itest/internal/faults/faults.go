@@ -65,7 +65,7 @@ func (r *run) faults() []fault {
 		all = append(all, fault{"recreate the topic", recreateTopic})
 	}
 	if r.GrowTopic != nil {
-		all = append(all, fault{"grow the topic", growTopic})
+		all = append(all, fault{"grow the topic", growTopic}, fault{"grow and kill -9", growAndKill})
 	}
 	return all
 }

@@ -22,6 +22,7 @@ func Kafka(cluster *itest.Kafka) conformance.Harness {
 			Configs: map[string]string{"min.insync.replicas": strconv.Itoa(replicas/2 + 1)},
 		})
 	}
+	h.GrowTopic = cluster.GrowTopic
 	return h
 }
 

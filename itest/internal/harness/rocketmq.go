@@ -30,6 +30,7 @@ func RocketMQ(cluster *itest.RocketMQ, lock time.Duration) conformance.Harness {
 		brokers := slices.Collect(maps.Keys(layout(cluster.BrokerNames(), queues)))
 		return cluster.CreateTopic(ctx, itest.RocketMQTopic{Name: topic, Queues: queues / len(brokers), Brokers: brokers})
 	}
+	h.GrowTopic = func(ctx context.Context, topic string, queues int) error { return h.CreateTopic(ctx, topic, queues, nil) }
 	return h
 }
 
@@ -41,6 +42,12 @@ func RocketMQAt(nameServer string, brokers []string, lock time.Duration) conform
 			return rocketmq.NewSink(rocketmq.SinkConfig{
 				NameServers: []string{nameServer}, Client: rocketmq.ClientConfig{Dial: via.Dial}, Layout: layout(brokers, queues),
 				MaxMessageSize: brokerLimit + 1<<20,
+			})
+		},
+		NewGrownSink: func(via *proxy.Network, topic string, before, queues int) (conformance.Sink, error) {
+			return rocketmq.NewSink(rocketmq.SinkConfig{
+				NameServers: []string{nameServer}, Client: rocketmq.ClientConfig{Dial: via.Dial}, Layout: layout(brokers, queues),
+				PreviousLayouts: map[string]rocketmq.Layout{topic: layout(brokers, before)},
 			})
 		},
 		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {

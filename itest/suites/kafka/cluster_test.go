@@ -74,6 +74,10 @@ func TestOnThreeNodes(tt *testing.T) {
 		}
 	})
 
+	tt.Run("broker-out-of-reach-holds-up-no-other", func(tt *testing.T) {
+		brokerOutOfReachHoldsUpNoOther(newTrialOn(tt, three, itest.KafkaTopic{Partitions: 3, Replicas: 1}))
+	})
+
 	// Node 2 misses some messages and then leads, so the same offsets come to hold others.
 	tt.Run("truncated-log-is-read-again", func(tt *testing.T) {
 		t := newTrialOn(tt, three, itest.KafkaTopic{})

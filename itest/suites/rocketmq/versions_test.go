@@ -29,7 +29,7 @@ func TestVersions(t *testing.T) {
 	t.Parallel()
 	cases := map[string]func(*testing.T, cluster){
 		"RecreatedTopic": recreatedTopic, "Start": startPositions, "Filters": filters, "Unreadable": unreadableRecord,
-		"Operator": operatorsTools, "AddedTopic": addedTopic,
+		"Operator": operatorsTools, "AddedTopic": addedTopic, "GrowthBehindAFilter": growthBehindAFilter,
 	}
 	for version, l := range map[string]*lazyCluster{oldest: old, newest: recent} {
 		t.Run(version, func(t *testing.T) {
@@ -76,6 +76,7 @@ func TestVersions(t *testing.T) {
 func conform(t *testing.T, c cluster) {
 	h := harness.RocketMQAt(c.NameServers()[0], c.BrokerNames(), shortLock)
 	h.CreateTopic = harness.RocketMQ(c.RocketMQ, shortLock).CreateTopic
+	h.GrowTopic = harness.RocketMQ(c.RocketMQ, shortLock).GrowTopic
 	h.Restart = func(ctx context.Context) error {
 		if err := c.Brokers()[0].Stop(ctx); err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/orderly/driver"
+	"github.com/evenkeel/evenkeel/orderly/internal/growth"
 )
 
 // Queue holds the messages for one queue of a topic.
@@ -42,6 +43,7 @@ func (q *Queue[R]) Add(msg *driver.Message, receipt R, async bool) {
 		for i, h := range msg.Headers {
 			own.Headers[i] = driver.Header{Key: h.Key, Value: tail.clone(h.Value)}
 		}
+		growth.Strip(&own) // of a message that is being passed on
 	}
 	if b.cfg.Traits.NeedsID {
 		b.sent++
@@ -92,6 +94,7 @@ func (q *Queue[R]) Take(now time.Time) (driver.Batch, bool) {
 	again := q.writing != nil
 	if !again {
 		q.writing = q.nextBatch()
+		q.Topic.mark(q.writing.msgs)
 	}
 	if q.inFlight = true; q.trying.IsZero() {
 		q.trying = now
@@ -155,6 +158,9 @@ func (q *Queue[R]) dropEmpty() {
 // requeue puts what is left of the batch in front of the waiting messages, where it can be withdrawn or moved.
 func (q *Queue[R]) requeue() {
 	if q.writing != nil {
+		for i := range q.writing.msgs {
+			growth.Strip(&q.writing.msgs[i])
+		}
 		q.waiting, q.writing = slices.Insert(q.waiting, 0, q.writing), nil
 		q.dropEmpty()
 	}

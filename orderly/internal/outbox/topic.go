@@ -9,6 +9,9 @@ import (
 // Topic routes messages to the queues that are in use.
 type Topic[R any] struct {
 	Name string
+	// Mark, if set, is added as the last header of each batch's first message, or of all with MarkAll. It has one element.
+	Mark    []driver.Header
+	MarkAll bool
 
 	buffer *Buffer[R]
 	queues []*Queue[R] // filled at first need
@@ -115,6 +118,16 @@ func (t *Topic[R]) nextUp() (id int, up bool) {
 		}
 	}
 	return t.turn % len(t.queues), false
+}
+
+func (t *Topic[R]) mark(batch []driver.Message) {
+	for i := 0; t.Mark != nil && i < len(batch) && (i == 0 || t.MarkAll); i++ {
+		if msg := &batch[i]; len(msg.Headers) == 0 {
+			msg.Headers = t.Mark
+		} else {
+			msg.Headers = append(msg.Headers, t.Mark...)
+		}
+	}
 }
 
 // Freeze keeps writes from starting. Messages are still accepted.

@@ -60,7 +60,7 @@ func (m *member) serveLease(o *ownership, begin commitmeta.Commit) doubt {
 	m.host.Serve(driver.Lease{
 		Queue: o.queue, Saved: progressOf(begin), Fetch: l.main.read, Save: l.save, SaveEvery: commitEvery,
 		Revoked: ctx.Done(), Lost: o.held.Done(),
-		Extras: driver.Extras{Fits: l.fits, Reread: l.reread, Unread: l.main.unread, Observe: observe},
+		Extras: driver.Extras{Fits: l.fits, Reread: l.reread, Peers: l.peers, Unread: l.main.unread, Observe: observe},
 	})
 	cause, _ := errors.AsType[doubt](context.Cause(ctx))
 	return cause

@@ -18,7 +18,7 @@ import (
 )
 
 // topicCheckEvery is how soon a group begins to read partitions that were added, or leaves a silent ex-leader.
-const topicCheckEvery = 5 * time.Second
+const topicCheckEvery = 2 * time.Second
 
 // topics follows the subscribed topics. franz-go's own view will not do: it keeps the partitions of a deleted topic.
 type topics struct {

@@ -1,0 +1,45 @@
+//go:build containers
+
+package rocketmq_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"github.com/evenkeel/evenkeel/adapters/rocketmq"
+	"github.com/evenkeel/evenkeel/core/route"
+	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+// growthBehindAFilter has the group's tag hide the first message that each queue gets under the new layout.
+func growthBehindAFilter(t *testing.T, c cluster) {
+	tp := c.newTopic(2)
+	tagged := func(key, tag, value string) orderly.Message {
+		return orderly.Message{Topic: tp.name, Key: []byte(key), Value: []byte(value), Headers: []orderly.Header{header(rocketmq.HeaderTag, tag)}}
+	}
+	byNumber := orderly.ProducerConfig{Selector: route.Modulo}
+	tp.send(tp.producer(byNumber), tagged("3", "paid", "old"), tagged("3", "other", "hidden"), tagged("2", "other", "hidden"))
+	must(t, c.CreateTopic(patient(t), itest.RocketMQTopic{Name: tp.name, Queues: 4}))
+	tp.sink.PreviousLayouts, tp.sink.Layout = map[string]rocketmq.Layout{tp.name: tp.sink.Layout}, c.describe(tp.name, 4).sink.Layout
+	tp.send(tp.producer(byNumber), tagged("3", "other", "hidden"), tagged("3", "paid", "new"))
+
+	var released atomic.Bool
+	tp.source.Tags = map[string]string{tp.name: "paid"}
+	m := tp.join(orderly.ConsumerConfig{}, func(_ context.Context, msg orderly.Message) error {
+		if string(msg.Value) == "old" && !released.Load() {
+			return errors.New("stuck on purpose")
+		}
+		return nil
+	})
+	await(t, "queue 3 to wait for queue 1 alone", func() bool {
+		return slices.ContainsFunc(m.monitor.Snapshot(), func(q orderly.QueueState) bool {
+			return q.Queue.ID == 3 && q.Hold != nil && len(q.Hold.For) == 1 && q.Hold.For[0].ID == 1
+		})
+	})
+	released.Store(true)
+	equal(t, "what is handled", values(m.awaitHandled(2)), []string{"old", "new"})
+}
