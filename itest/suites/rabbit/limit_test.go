@@ -135,6 +135,31 @@ func TestADeadLetterExchangeGetsWhatReachesTheLimit(t *testing.T) {
 	check(t, c.stop())
 }
 
+func TestGivingJobsBackSparesALimitThatAPolicySets(t *testing.T) {
+	t.Parallel()
+	q := newQueue(t, rabbit.Quorum, nil)
+	onBroker(t, `ok = rabbit_policy:set(<<"/">>, <<"`+q.name+`">>, <<"^`+q.name+`$">>, [{<<"delivery-limit">>, 2}], 0, <<"queues">>, <<"test">>).`)
+	var seen bodies
+	_, long := startStuck(t, q, func(d amqp.Delivery) { seen.add(d.Body) })
+	// The other consumer takes all but one, and stays full, so that one has nowhere to go.
+	other := openQueue(t, q.name)
+	check(t, other.ch.Qos(q.sent-seen.count()-1, 0, false))
+	taken, err := other.ch.Consume(q.name, "", false, false, false, false, nil)
+	check(t, err)
+	var redelivered bool
+	for range q.sent - seen.count() - 1 {
+		d := <-taken
+		seen.add(d.Body)
+		redelivered = redelivered || d.Redelivered
+	}
+	time.Sleep(4 * time.Second) // long enough to give the last job back five times
+	long.open()
+	eventually(t, "the last job is handled", func() bool { return seen.count() == q.sent })
+	if !redelivered {
+		t.Fatal("nothing was given back")
+	}
+}
+
 func TestTheDefaultLimitIsThatOfTheBroker(t *testing.T) {
 	t.Parallel()
 	q := newQueue(t, rabbit.Quorum, nil)

@@ -168,11 +168,7 @@ func (w *Window[T]) relieve(now time.Time) {
 	if w.overdue = oldest != nil; !w.overdue {
 		return
 	}
-	// While the queue has a backlog no consumer is free, and the placeholder would only get the next message.
-	helps := w.stalled && oldest.Consumer.Role != Placeholder ||
-		!w.count.alone && (oldest.Consumer.Role != Placeholder || w.count.ready == 0) ||
-		w.cfg.Priorities && (oldest.Consumer.Role != Placeholder || w.count.ready > 0)
-	if !helps && now.Sub(oldest.arrived) < w.cfg.MaxWait {
+	if !w.helpsToGiveBack(oldest) && now.Sub(oldest.arrived) < w.cfg.MaxWait {
 		return
 	}
 	w.stalled = true
@@ -191,10 +187,21 @@ func (w *Window[T]) relieve(now time.Time) {
 		return
 	}
 	for i := range w.entries {
-		if e := &w.entries[i]; e.state == waiting && !e.NearLimit {
+		// The placeholder is left full while others go back, so that it does not take one of them.
+		if e := &w.entries[i]; e.state == waiting && !e.Keep && (e.Consumer.Role != Placeholder || e == oldest) {
 			w.finish(e, NackRequeue)
 		}
 	}
+}
+
+func (w *Window[T]) helpsToGiveBack(e *entry[T]) bool {
+	switch {
+	case e.Consumer.Role != Placeholder:
+		return w.stalled || !w.count.alone || w.cfg.Priorities
+	case w.count.ready > 0: // so no consumer is free, and the placeholder would only get the next message
+		return w.cfg.Priorities
+	}
+	return !w.count.alone
 }
 
 // longestWaiting returns a delivery that may be given back and has waited for maxWait, if all workers are busy.
@@ -203,7 +210,7 @@ func (w *Window[T]) longestWaiting(now time.Time) *entry[T] {
 		return nil
 	}
 	for i := 0; i < len(w.entries) && now.Sub(w.entries[i].arrived) >= maxWait; i++ {
-		if e := &w.entries[i]; e.state == waiting && !e.NearLimit {
+		if e := &w.entries[i]; e.state == waiting && !e.Keep {
 			return e
 		}
 	}

@@ -36,8 +36,8 @@ type Arrival[T any] struct {
 	Size     int
 	// Spooled says that the body is not in memory.
 	Spooled bool
-	// NearLimit says that the delivery must not be given back by choice. Move has it wait for [Window.Moved].
-	NearLimit, Move bool
+	// Keep says that the delivery must not be given back by choice. Move has it wait for [Window.Moved].
+	Keep, Move bool
 }
 
 type state uint8

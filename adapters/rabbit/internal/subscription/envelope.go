@@ -28,11 +28,16 @@ type Envelope struct {
 // MessageID implements [driver.Envelope].
 func (e *Envelope) MessageID() string { return e.Delivery.MessageId }
 
+// needsMove says that the delivery must go back to its queue as a copy, if at all.
+func (e *Envelope) needsMove() bool {
+	return e.from.spec.Move != nil && e.from.spec.Queue.NearLimit(e.returns)
+}
+
 // Decide sets how the delivery is settled once it is finished. One that is to be requeued near its delivery limit is
 // moved instead, and Decide fails if it cannot be.
 func (e *Envelope) Decide(verdict flow.Verdict) error {
 	s := e.from
-	if verdict.Requeues() && s.spec.Move != nil && s.spec.Queue.NearLimit(e.returns) && s.lost.Err() == nil {
+	if verdict.Requeues() && e.needsMove() && s.lost.Err() == nil {
 		if !s.spec.Move([]*amqp.Delivery{&e.Delivery})[0] {
 			return errors.New("rabbit: the message is not requeued, because the broker would soon drop it at the delivery limit")
 		}
@@ -57,7 +62,7 @@ func (e *Envelope) Reject(ctx context.Context, key []byte, cause error) error {
 		}
 		s.exchangeSeen.Store(new(time.Now()))
 	}
-	s.log.Warn("rabbit: rejecting a message, for the dead-letter exchange", "from", q.Name,
+	s.host.Logger.Warn("rabbit: rejecting a message, for the dead-letter exchange", "from", q.Name,
 		"key", string(key), "routing_key", e.Delivery.RoutingKey, "message_id", e.Delivery.MessageId, "error", cause)
 	return e.Decide(flow.Reject)
 }

@@ -59,7 +59,7 @@ func (s *Subscription) prepareClose() error {
 	}
 	// While a consumer is left, each ack makes room for a delivery that may be near the limit too.
 	for deadline := time.Now().Add(releaseTimeout / 4); s.spec.Move != nil && time.Now().Before(deadline); unflushed = true {
-		if s.move(func(a flow.Arrival[*Envelope]) bool { return a.NearLimit }) == 0 {
+		if s.move(func(a flow.Arrival[*Envelope]) bool { return a.Value.needsMove() }) == 0 {
 			break
 		}
 		if err := errors.Join(s.settle(s.window.LastAcks), s.awaitStill()); err != nil {

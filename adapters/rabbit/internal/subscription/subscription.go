@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -66,7 +65,6 @@ var (
 type Subscription struct {
 	spec Spec
 	host driver.Host
-	log  *slog.Logger
 	conn *transport.Conn
 	// Once Open has returned, only the goroutine of run calls ch: the client mixes up concurrent requests.
 	ch     *amqp.Channel
@@ -97,7 +95,7 @@ type Subscription struct {
 // Open subscribes to the queue. The caller must then call Serve, even with a context that has ended.
 func Open(ctx context.Context, conn *transport.Conn, host driver.Host, spec Spec) (*Subscription, error) {
 	s := &Subscription{
-		spec: spec, host: host, log: host.Logger, conn: conn, closed: make(chan *amqp.Error, 1),
+		spec: spec, host: host, conn: conn, closed: make(chan *amqp.Error, 1),
 		fetchable: make(chan struct{}, 1), movable: make(chan struct{}, 1), changed: make(chan struct{}, 1),
 		consumers: map[*flow.Consumer]*consumer{},
 	}
@@ -219,12 +217,12 @@ func (s *Subscription) receive(c *flow.Consumer, deliveries <-chan amqp.Delivery
 		e := &Envelope{Delivery: d, from: s, returns: codec.Returns(&d)}
 		e.Delivery.Acknowledger = nil
 		codec.Restore(&e.Delivery)
-		a := flow.Arrival[*Envelope]{Tag: d.DeliveryTag, Value: e, Consumer: c, Size: len(d.Body), NearLimit: s.spec.Queue.NearLimit(e.returns)}
-		a.Move = a.NearLimit && e.returns > 0 && s.spec.Move != nil
+		a := flow.Arrival[*Envelope]{Tag: d.DeliveryTag, Value: e, Consumer: c, Size: len(d.Body), Keep: !s.spec.Queue.MayGiveBack(e.returns)}
+		a.Move = e.needsMove() && e.returns > 0
 		if e.returns > 0 && s.spec.Arrived != nil {
 			s.spec.Arrived(e.returns)
 		}
-		a.Spooled = (!a.NearLimit || s.spec.Move == nil) && s.spoolBody(e)
+		a.Spooled = !e.needsMove() && s.spoolBody(e)
 		now := time.Now()
 		s.mu.Lock()
 		move := s.window.Add(a, now)
@@ -250,7 +248,7 @@ func (s *Subscription) spoolBody(e *Envelope) bool {
 	}
 	if err := s.spool.put(e.Delivery.Body); err != nil {
 		s.warnSpool.Do(func() {
-			s.log.Warn("rabbit: holding more than BufferBytes, because no temporary file can be written; set TMPDIR, or lower the prefetch", "error", err)
+			s.host.Logger.Warn("rabbit: holding more than BufferBytes, because no temporary file can be written; set TMPDIR, or lower the prefetch", "error", err)
 		})
 		return false
 	}

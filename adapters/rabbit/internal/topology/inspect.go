@@ -42,6 +42,8 @@ type Queue struct {
 	DeadLetterExchange string
 	// DeliveryLimit is how often a message may come back before the broker drops or dead-letters it, or [NoLimit].
 	DeliveryLimit int64
+	// LimitAssumed says that DeliveryLimit is only the broker's default, which a policy may well replace.
+	LimitAssumed bool
 	// LimitWanted says that the user wants the broker to act on the limit.
 	LimitWanted bool
 	// Countable says that the user may ask how many messages and consumers the queue has.
@@ -60,7 +62,7 @@ func (q Queue) With(stated Stated) Queue {
 	q.DeadLetters = q.DeadLetters || stated.DeadLetters
 	q.LimitWanted = stated.DeliveryLimit < 0
 	if stated.DeliveryLimit > 0 && q.Type != Classic {
-		q.DeliveryLimit = int64(stated.DeliveryLimit)
+		q.DeliveryLimit, q.LimitAssumed = int64(stated.DeliveryLimit), false
 	}
 	return q
 }
@@ -72,6 +74,12 @@ func (q Queue) Drops() bool { return q.DeliveryLimit >= 0 && !q.DeadLetters && !
 // half is left for crashes, each of which costs a delivery before anything can be done.
 func (q Queue) NearLimit(returns int64) bool {
 	return q.DeliveryLimit >= 0 && returns >= q.DeliveryLimit-q.DeliveryLimit/2
+}
+
+// MayGiveBack reports whether a message that has come back this often may be requeued merely to be handled sooner.
+func (q Queue) MayGiveBack(returns int64) bool {
+	const leastLikelyLimit = 2
+	return !q.NearLimit(returns) && (!q.LimitAssumed || returns < leastLikelyLimit)
 }
 
 // LogUnknown says what [Inspect] could not check.
@@ -187,7 +195,7 @@ func (d *declaration) describe(version string) Queue {
 	q.DeadLetterExchange, _ = d.args[argDeadLetter].(string)
 	if limit, ok := d.args[argDeliveryLimit].(int64); ok {
 		q.DeliveryLimit = max(limit, NoLimit)
-	} else if q.Type != Classic && !strings.HasPrefix(version, "3.") {
+	} else if q.LimitAssumed = q.Type != Classic; q.LimitAssumed && !strings.HasPrefix(version, "3.") {
 		q.DeliveryLimit = defaultLimit
 	}
 	if q.DeliveryLimit >= unreachableLimit {

@@ -20,8 +20,8 @@ func TestAQueueIsLearnedFromRefusals(t *testing.T) {
 		answers []error
 		want    Queue
 	}{
-		"plain quorum": {"4.2.5", []error{nil}, Queue{Type: Quorum, DeliveryLimit: 20}},
-		"before 4.0":   {"3.13.7", []error{nil}, Queue{Type: Quorum, DeliveryLimit: NoLimit}},
+		"plain quorum": {"4.2.5", []error{nil}, Queue{Type: Quorum, LimitAssumed: true, DeliveryLimit: 20}},
+		"before 4.0":   {"3.13.7", []error{nil}, Queue{Type: Quorum, LimitAssumed: true, DeliveryLimit: NoLimit}},
 		"arguments": {"3.13.7", []error{
 			refusal("x-dead-letter-exchange", "none", "the value 'dead' of type 'longstr'"),
 			refusal("x-single-active-consumer", "none", "the value 'true' of type 'bool'"), limit, nil,
@@ -30,9 +30,9 @@ func TestAQueueIsLearnedFromRefusals(t *testing.T) {
 			refusal("durable", "'true'", "'false'"), refusal("auto_delete", "'false'", "'true'"),
 			refusal("x-max-priority", "none", "the value '9' of type 'byte'"), refusal("x-queue-type", "the value 'quorum' of type 'longstr'", "none"), nil,
 		}, Queue{Type: Classic, DeliveryLimit: NoLimit, AutoDelete: true, Priorities: true}},
-		"cut short":     {"4.2.5", []error{refusal("x-dead-letter-exchange", "none", "the value 'de...")}, Queue{DeliveryLimit: 20, DeadLetters: true, Unknown: "long"}},
+		"cut short":     {"4.2.5", []error{refusal("x-dead-letter-exchange", "none", "the value 'de...")}, Queue{LimitAssumed: true, DeliveryLimit: 20, DeadLetters: true, Unknown: "long"}},
 		"no progress":   {"4.2.5", []error{limit, limit}, Queue{DeliveryLimit: 5, Unknown: "the"}},
-		"no permission": {"4.2.5", []error{denied}, Queue{DeliveryLimit: 20, Unknown: "the"}},
+		"no permission": {"4.2.5", []error{denied}, Queue{LimitAssumed: true, DeliveryLimit: 20, Unknown: "the"}},
 	} {
 		d := newDeclaration()
 		for i, answer := range c.answers {
@@ -53,6 +53,14 @@ func TestAMessageThatIsNotNearTheLimitCanBeGivenBack(t *testing.T) {
 		if !q.NearLimit(limit) || limit > 0 && q.NearLimit(0) || q.NearLimit(limit/2-1) {
 			t.Errorf("limit %d", limit)
 		}
+	}
+}
+
+func TestALimitThatAPolicyMayLowerIsSpared(t *testing.T) {
+	assumed := Queue{Type: Quorum, DeliveryLimit: 20, LimitAssumed: true}
+	stated := assumed.With(Stated{DeliveryLimit: 20})
+	if !assumed.MayGiveBack(1) || assumed.MayGiveBack(2) || !stated.MayGiveBack(9) || stated.MayGiveBack(10) {
+		t.Error("a message is given back too often or too seldom")
 	}
 }
 
