@@ -114,14 +114,16 @@ func openQueue(t *testing.T, name string) *queue {
 
 func newQueue(t *testing.T, kind rabbit.QueueType, args amqp.Table) *queue {
 	t.Helper()
-	q := openQueue(t, unique())
-	if args == nil {
-		args = amqp.Table{}
+	all := amqp.Table{amqp.QueueTypeArg: string(kind)}
+	maps.Copy(all, args)
+	for try := 1; ; try++ {
+		q := openQueue(t, unique())
+		// A busy broker may let the forming of a quorum queue time out.
+		if _, err := q.ch.QueueDeclare(q.name, true, false, false, false, all); err == nil || try == 4 {
+			check(t, err)
+			return q
+		}
 	}
-	args[amqp.QueueTypeArg] = string(kind)
-	_, err := q.ch.QueueDeclare(q.name, true, false, false, false, args)
-	check(t, err)
-	return q
 }
 
 // fill publishes n more messages, whose bodies count from 1.
@@ -266,12 +268,33 @@ func (g gate) pass() {
 	}
 }
 
-// stream is a topic with a group of the same name.
-type stream struct {
-	t       *testing.T
-	name    string
+// judge checks the order of what its consumers handle.
+type judge struct {
 	checker ordercheck.Checker
 	members int
+}
+
+// start runs a consumer that reports to the checker. A nil handle succeeds.
+func (j *judge) start(t *testing.T, source orderly.Source, engine orderly.ConsumerConfig, handle orderly.Handler) *consumer {
+	j.members++
+	owner := j.members
+	return start(t, engine, func(ctx context.Context, engine orderly.ConsumerConfig) error {
+		return orderly.Consume(ctx, source, func(ctx context.Context, msg orderly.Message) (err error) {
+			call := j.checker.Begin(owner, msg.Key, ordercheck.Seq(msg.Value))
+			if handle != nil {
+				err = handle(ctx, msg)
+			}
+			call.End(err == nil)
+			return err
+		}, engine)
+	})
+}
+
+// stream is a topic with a group of the same name.
+type stream struct {
+	t    *testing.T
+	name string
+	judge
 }
 
 func newStream(t *testing.T, topology rabbit.Topology) *stream {
@@ -303,18 +326,7 @@ func (s *stream) join(cfg rabbit.SourceConfig, engine orderly.ConsumerConfig, ha
 	cfg.WarmUp = max(cfg.WarmUp, time.Millisecond)
 	source, err := rabbit.NewSource(cfg)
 	check(s.t, err)
-	s.members++
-	owner := s.members
-	return start(s.t, engine, func(ctx context.Context, engine orderly.ConsumerConfig) error {
-		return orderly.Consume(ctx, source, func(ctx context.Context, msg orderly.Message) (err error) {
-			call := s.checker.Begin(owner, msg.Key, ordercheck.Seq(msg.Value))
-			if handle != nil {
-				err = handle(ctx, msg)
-			}
-			call.End(err == nil)
-			return err
-		}, engine)
-	})
+	return s.start(s.t, source, engine, handle)
 }
 
 // messages makes the next few messages of each of the keys 0, 1, 2 and so on.

@@ -21,9 +21,8 @@ import (
 // plainStream is an exchange of the user's own, which a plain client publishes to by routing key.
 type plainStream struct {
 	*queue
-	queues  []string
-	checker ordercheck.Checker
-	members int
+	queues []string
+	judge
 }
 
 func (q *queue) stream() *plainStream {
@@ -55,18 +54,7 @@ func (s *plainStream) consume(cfg rabbit.QueueSourceConfig, engine orderly.Consu
 	}
 	source, err := rabbit.NewQueueSource(cfg)
 	check(s.t, err)
-	s.members++
-	owner := s.members
-	return start(s.t, engine, func(ctx context.Context, engine orderly.ConsumerConfig) error {
-		return orderly.Consume(ctx, source, func(ctx context.Context, msg orderly.Message) (err error) {
-			call := s.checker.Begin(owner, msg.Key, ordercheck.Seq(msg.Value))
-			if handle != nil {
-				err = handle(ctx, msg)
-			}
-			call.End(err == nil)
-			return err
-		}, engine)
-	})
+	return s.start(s.t, source, engine, handle)
 }
 
 func (s *plainStream) finish(allowed ...ordercheck.Kind) {

@@ -7,7 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-func refusal(name, received, current string) error {
+func refusal(name, received, current string) *amqp.Error {
 	return &amqp.Error{Code: amqp.PreconditionFailed, Reason: "PRECONDITION_FAILED - inequivalent arg '" + name +
 		"' for queue 'it's' in vhost '/': received " + received + " but current is " + current}
 }
@@ -65,7 +65,7 @@ func TestALimitThatAPolicyMayLowerIsSpared(t *testing.T) {
 }
 
 func FuzzReadMismatch(f *testing.F) {
-	f.Add(refusal("x-delivery-limit", "none", "the value '5' of type 'long'").(*amqp.Error).Reason)
+	f.Add(refusal("x-delivery-limit", "none", "the value '5' of type 'long'").Reason)
 	f.Add("PRECONDITION_FAILED - inequivalent arg 'x-queue-type' for que...")
 	f.Fuzz(func(t *testing.T, reason string) {
 		answer := &amqp.Error{Code: amqp.PreconditionFailed, Reason: reason}

@@ -74,8 +74,6 @@ func FuzzParseBroker(f *testing.F) {
 	})
 }
 
-const refusal = "PRECONDITION_FAILED - inequivalent arg "
-
 func TestSocketNeverBlocksAWriter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
