@@ -79,7 +79,8 @@ func (g *hotGroup) joinFranz(ctx context.Context, b *testing.B, running *sync.Wa
 		}
 	}
 	client, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()...), kgo.ConsumerGroup(g.topic), kgo.ConsumeTopics(g.topic),
-		kgo.Balancers(kgo.CooperativeStickyBalancer()), kgo.OnPartitionsAssigned(mark(true)), kgo.OnPartitionsRevoked(mark(false)))
+		kgo.Balancers(kgo.CooperativeStickyBalancer()), kgo.OnPartitionsAssigned(mark(true)),
+		kgo.OnPartitionsRevoked(mark(false)), kgo.OnPartitionsLost(mark(false)))
 	must(b, err)
 	messages := make(chan struct{}, 4096)
 	running.Go(func() {
@@ -130,10 +131,13 @@ func BenchmarkHotPartitions(b *testing.B) {
 			g.owned[m] = join(ctx, b, &running)
 		}
 	}
+	joined := time.Now()
 	for i := range groups {
 		g := &groups[i]
 		for ; !g.settled(); time.Sleep(50 * time.Millisecond) {
-			must(b, ctx.Err())
+			if time.Since(joined) > time.Minute {
+				b.Fatalf("group %d has not settled: %v, %v, %v, %v", i, g.owned[0](), g.owned[1](), g.owned[2](), g.owned[3]())
+			}
 		}
 		if g.hot = g.owned[0](); i >= 2 {
 			g.hot = rand.New(rand.NewPCG(uint64(i/2), 1)).Perm(hotPartitions)[:hotMembers]
