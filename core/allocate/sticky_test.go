@@ -310,3 +310,32 @@ func TestStickyGivesAFreeSpareToTheLargestRemainder(t *testing.T) {
 		}
 	}
 }
+
+// The least for even totals is what the newcomer gets, or what the leaver had. docs/allocation.md quotes the ratios.
+func TestStickyMovesForEvenTopics(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ members, topics, largest int }{{9, 2, 36}, {10, 20, 24}, {50, 20, 100}, {50, 200, 12}} {
+		var made, least [2]int
+		for seed := range 20 {
+			r := seeded(seed)
+			all, g := randomMembers(r, c.members+1), allocate.Group{}
+			for topic := range c.topics {
+				g.Queues = append(g.Queues, queuesOf(fmt.Sprint("t", topic), 1+r.IntN(c.largest))...)
+			}
+			for size := c.members / 2; size <= c.members; size++ {
+				g.Members = all[:size]
+				g.Previous = mustAllocate(t, allocate.Sticky(), g)
+			}
+			g.Members = all
+			joined := mustAllocate(t, allocate.Sticky(), g)
+			made[0], least[0] = made[0]+moved(g.Previous, joined), least[0]+len(g.Queues)/len(all)
+			leaver := r.IntN(c.members)
+			g.Members = slices.Delete(slices.Clone(all[:c.members]), leaver, leaver+1)
+			made[1], least[1] = made[1]+moved(g.Previous, mustAllocate(t, allocate.Sticky(), g)), least[1]+len(g.Previous.Of(all[leaver].ID))
+		}
+		join, leave := float64(made[0])/float64(least[0]), float64(made[1])/float64(least[1])
+		if t.Logf("%+v: join %.2f, leave %.2f", c, join, leave); max(join, leave) > 1.25 {
+			t.Error("too many moves")
+		}
+	}
+}
