@@ -18,7 +18,7 @@ type fan struct {
 }
 
 type pool struct {
-	// nodes is sorted by falling potential, which is the order of their distance from any fan, and then by level.
+	// nodes is sorted by falling potential, which is the order of their distance from any fan, and then by turn.
 	nodes []Node
 	// skip[i] is a position from which to go on if nodes[i] has been passed.
 	skip []int32
@@ -48,13 +48,13 @@ func (n *Network) AddFan(from Node, to Pool, cost int64) {
 }
 
 // rank orders the nodes of pools.
-func (n *Network) rank(v Node, potential int64, level int32) int {
-	return cmp.Or(cmp.Compare(potential, n.nodes[v].potential), cmp.Compare(n.nodes[v].level, level))
+func (n *Network) rank(v Node, potential int64, turn int32) int {
+	return cmp.Or(cmp.Compare(potential, n.nodes[v].potential), cmp.Compare(n.nodes[v].turn, turn))
 }
 
 func (n *Network) sortPools() {
 	slices.SortFunc(n.pooled, func(a, b Node) int {
-		return cmp.Or(n.rank(a, n.nodes[b].potential, n.nodes[b].level), cmp.Compare(a, b))
+		return cmp.Or(n.rank(a, n.nodes[b].potential, n.nodes[b].turn), cmp.Compare(a, b))
 	})
 	for i := range n.pools {
 		n.pools[i].nodes = n.pools[i].nodes[:0]
@@ -100,10 +100,10 @@ func (n *Network) peek(f *fan, least int64) (to Node, ok bool) {
 
 // pushFan is push along a node's fan.
 func (n *Network) pushFan(f *fan, limit int32) (sent int32) {
-	potential, level := n.nodes[f.from].potential+f.cost, n.nodes[f.from].level
+	potential, turn := n.nodes[f.from].potential+f.cost, n.nodes[f.from].turn
 	if f.next == 0 {
-		first, _ := slices.BinarySearchFunc(n.pools[f.pool].nodes, level+1, func(v Node, level int32) int {
-			return n.rank(v, potential, level)
+		first, _ := slices.BinarySearchFunc(n.pools[f.pool].nodes, turn+1, func(v Node, turn int32) int {
+			return n.rank(v, potential, turn)
 		})
 		f.next = int32(first)
 	}

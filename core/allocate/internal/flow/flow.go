@@ -54,7 +54,7 @@ type node struct {
 
 	// These belong to one round of Solve.
 	distance int64
-	level    int32 // steps from a node with an excess
+	turn     int32 // how many nodes the search settled before it
 	next     int32 // the first arc that may still lead to a demand
 	passed   bool  // the search has settled it, or pushing has found it to be a dead end
 }

@@ -21,7 +21,7 @@ const (
 // Solve meets as much of the demand as it can in so many rounds.
 //
 // It is the primal-dual method. Each round finds the shortest paths from the excesses to every demand, makes them free
-// by moving the potentials, and fills them as Dinic's algorithm does.
+// by moving the potentials, and fills them by depth-first search.
 func (n *Network) Solve(rounds int) Outcome {
 	n.sortPools()
 	for s := (search{Network: n}); ; rounds-- {
@@ -89,7 +89,7 @@ func (s *search) start() (sources, demands int) {
 		v := &s.nodes[i]
 		v.distance, v.passed = math.MaxInt64, false
 		if v.excess > 0 {
-			s.settle(Node(i), 0)
+			s.settle(Node(i))
 		} else if v.excess < 0 {
 			s.demands++
 		}
@@ -97,9 +97,9 @@ func (s *search) start() (sources, demands int) {
 	return len(s.queue), s.demands
 }
 
-func (s *search) settle(v Node, level int32) {
+func (s *search) settle(v Node) {
 	nd := &s.nodes[v]
-	nd.distance, nd.level, nd.passed = s.reached, level, true
+	nd.distance, nd.turn, nd.passed = s.reached, int32(len(s.queue)), true
 	if s.queue = append(s.queue, v); nd.excess < 0 {
 		s.demands--
 	}
@@ -120,16 +120,16 @@ func (s *search) run() {
 }
 
 func (s *search) scan(v Node) {
-	base, level := s.reached+s.nodes[v].potential, s.nodes[v].level+1
+	base := s.reached + s.nodes[v].potential
 	for _, a := range s.arcs[v] {
 		to := &s.nodes[a.to]
 		if a.cost == closed || to.passed {
 			continue
 		}
 		if distance := base + a.cost - to.potential; distance == s.reached {
-			s.settle(a.to, level)
+			s.settle(a.to)
 		} else if distance < to.distance {
-			to.distance, to.level = distance, level
+			to.distance = distance
 			s.farther.Push(minheap.Entry{Key: distance, Item: a.to})
 		}
 	}
@@ -151,7 +151,7 @@ func (s *search) scanFan(index int32) {
 			s.farther.Push(minheap.Entry{Key: distance, Item: ^index})
 			return
 		}
-		s.settle(to, from.level+1)
+		s.settle(to)
 	}
 }
 
@@ -161,24 +161,38 @@ func (s *search) advance() {
 		if item := s.farther.Pop().Item; item < 0 {
 			s.scanFan(^item)
 		} else if !s.nodes[item].passed {
-			s.settle(item, s.nodes[item].level)
+			s.settle(item)
 		}
 	}
 }
 
-// push sends up to limit units from v to demands, along free arcs to higher levels.
+// nextFree returns the first arc out of v that push may still take.
+func (n *Network) nextFree(v Node) (arc, bool) {
+	from := &n.nodes[v]
+	for i, a := range n.arcs[v][from.next:] {
+		if a.cost == closed {
+			continue
+		}
+		if to := &n.nodes[a.to]; a.cost == to.potential-from.potential && !to.passed && to.turn > from.turn {
+			from.next += int32(i)
+			return a, true
+		}
+	}
+	from.next = int32(len(n.arcs[v]))
+	return arc{}, false
+}
+
+// push sends up to limit units from v to demands, along free arcs to nodes that were settled later.
 // Fans add nodes and arcs meanwhile, so it keeps no pointer to either.
 func (n *Network) push(v Node, limit int32) (sent int32) {
 	if demand := -n.nodes[v].excess; demand > 0 {
 		sent = min(limit, demand)
 		n.nodes[v].excess += sent
 	}
-	potential, level := n.nodes[v].potential, n.nodes[v].level
-	for sent < limit && int(n.nodes[v].next) < len(n.arcs[v]) {
-		a := n.arcs[v][n.nodes[v].next]
-		if to := &n.nodes[a.to]; to.passed || to.level <= level || a.cost != to.potential-potential {
-			n.nodes[v].next++
-			continue
+	for sent < limit {
+		a, ok := n.nextFree(v)
+		if !ok {
+			break
 		}
 		e := a.edge / 2
 		room, sign := n.edges[e].capacity-n.edges[e].flow, int32(1)
