@@ -36,7 +36,7 @@ type placer struct {
 
 	// These belong to the tier being placed. Its members are the first nodes, in the order of quotas.
 	quotas  []quota
-	weights []int64
+	weights []int64 // parallel to quotas
 	net     flow.Network
 	links   []link // by edge
 	topics  []topic
@@ -128,7 +128,7 @@ func (p *placer) tryFewestMoves(t tier) bool {
 }
 
 // easyRounds is enough for a flow unless members are forced far off their shares of topics.
-const easyRounds = 30
+const easyRounds = 20
 
 // solve takes a round for each distinct price. Where that proves many, it starts with coarse prices and refines them.
 func (p *placer) solve() {
@@ -136,12 +136,14 @@ func (p *placer) solve() {
 		return
 	}
 	p.grain = 1
+	// These two were the quickest on large groups with mixed subscriptions.
+	const step, stepsInShare = 8, 32
 	for _, t := range p.topics {
-		for p.grain*4 < t.size/int64(len(t.byWeight)) {
-			p.grain *= 4
+		for p.grain*stepsInShare < t.size/int64(len(t.byWeight)) {
+			p.grain *= step
 		}
 	}
-	for ; ; p.grain /= 4 {
+	for ; ; p.grain /= step {
 		p.net.Reprice()
 		if p.net.Solve(flow.Unlimited); p.grain == 1 {
 			return

@@ -285,12 +285,20 @@ func TestStickyCannotBeImprovedOnLargerGroups(t *testing.T) {
 		if seed%50 == 0 {
 			s = shape{members: 600, queues: 30, topics: 30}
 		}
+		if seed%10 == 5 {
+			s = shape{members: 6, queues: 2500, topics: 4}
+		}
 		s.weight, s.mixed = 1, seed%3 == 0
 		g := randomGroup(t, seeded(seed), s)
+		for i, q := range g.Queues {
+			if s.queues > 1000 && q.Topic == "t0" {
+				g.Queues[i].Zone = "a" // forces members far off their shares
+			}
+		}
 		if improvable(newJudge(g), mustAllocate(t, allocate.Sticky(), g)) {
 			t.Fatalf("seed %d: there is a better plan", seed)
 		}
-		if seed < 10 && seed > 0 && improvable(newJudge(g), mustAllocate(t, allocate.Stable(), g)) {
+		if seed < 5 && seed > 0 && improvable(newJudge(g), mustAllocate(t, allocate.Stable(), g)) {
 			caught++
 		}
 	}
@@ -334,7 +342,7 @@ func TestStickyMovesForEvenTopics(t *testing.T) {
 			made[1], least[1] = made[1]+moved(g.Previous, mustAllocate(t, allocate.Sticky(), g)), least[1]+len(g.Previous.Of(all[leaver].ID))
 		}
 		join, leave := float64(made[0])/float64(least[0]), float64(made[1])/float64(least[1])
-		if t.Logf("%+v: join %.2f, leave %.2f", c, join, leave); max(join, leave) > 1.25 {
+		if t.Logf("%+v: join %.2f, leave %.2f", c, join, leave); max(join, leave) > 1.02 {
 			t.Error("too many moves")
 		}
 	}

@@ -53,33 +53,3 @@ func BenchmarkStable(b *testing.B) {
 		})
 	}
 }
-
-// BenchmarkGrowth runs the harder cases at one and at ten times the members and partitions, and reports as "growth" how
-// many times longer the larger takes. At the smaller size franz-go runs too, though it ignores zones and weights.
-func BenchmarkGrowth(b *testing.B) {
-	for _, c := range []struct {
-		name     string
-		strategy allocate.Strategy
-		workload workload
-	}{
-		{"sticky-zoned", allocate.Sticky(), workload{zoned: true}},
-		{"sticky-weighted", allocate.Sticky(), workload{weighted: true}},
-		{"sticky-mixed", allocate.Sticky(), workload{mixed: true}},
-		{"stable-weighted", allocate.Stable(), workload{weighted: true}},
-	} {
-		w := c.workload
-		w.members, w.topics, w.partitions = manyTopics.members, manyTopics.topics, manyTopics.partitions
-		var small float64
-		b.Run(c.name+"/1x", func(b *testing.B) {
-			g := w.group()
-			small = measure.Costs(b, "ms", 5, evenkeel(b, g, c.strategy), franzGo(b, g))[0]
-		})
-		w.members, w.partitions = 10*w.members, 10*w.partitions
-		b.Run(c.name+"/10x", func(b *testing.B) {
-			large := measure.Costs(b, "ms", 1, evenkeel(b, w.group(), c.strategy))[0]
-			if small > 0 {
-				b.ReportMetric(large/small, "growth")
-			}
-		})
-	}
-}

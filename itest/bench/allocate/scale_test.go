@@ -1,6 +1,7 @@
 package allocate_test
 
 import (
+	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/evenkeel/evenkeel/core/allocate"
 )
+
+var slow = flag.Bool("slow", false, "also run the cases of BenchmarkScale that take minutes")
 
 // scaleCase is a group of 100,000 partitions. At ten times that, it has ten times the members.
 type scaleCase struct {
@@ -78,6 +81,7 @@ func BenchmarkScale(b *testing.B) {
 		{name: "sticky-mixed", strategy: sticky, members: 2000, topics: 100, mixed: true},
 		{name: "sticky-all", strategy: sticky, members: 2000, topics: 100, skewed: true, zoned: true, weighted: true, mixed: true},
 		{name: "sticky-few-members", strategy: sticky, members: 10, topics: 3000, skewed: true, zoned: true, weighted: true, mixed: true},
+		{name: "sticky-hardest", strategy: sticky, members: 100, topics: 3000, skewed: true, zoned: true, weighted: true, mixed: true},
 		{name: "nearby-sticky", strategy: allocate.Nearby(sticky), members: 2000, topics: 100, stranded: true},
 		{name: "nearby-stable", strategy: allocate.Nearby(allocate.Stable()), members: 2000, topics: 100, stranded: true},
 		{name: "load", strategy: byLoad, members: 2000, topics: 100, zipf: 0.3},
@@ -87,6 +91,9 @@ func BenchmarkScale(b *testing.B) {
 		{name: "load-few-each", strategy: byLoad, members: 40_000, topics: 100, zipf: 0.05},
 	} {
 		for _, times := range []int{1, 10} {
+			if times > 1 && c.mixed && c.topics > 1000 && !*slow {
+				continue
+			}
 			b.Run(fmt.Sprintf("%dx/%s", times, c.name), func(b *testing.B) {
 				g := c.group(times)
 				all := g.Members

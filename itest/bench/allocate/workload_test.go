@@ -21,9 +21,6 @@ import (
 type workload struct {
 	members, topics, partitions int // partitions is for each topic
 
-	zoned    bool // members and brokers are in 3 zones
-	weighted bool // weights are 1 to 4
-	mixed    bool // each member subscribes to its own random half of the topics
 	shuffled bool // partitions are listed in no order within their topic
 }
 
@@ -47,15 +44,9 @@ type group struct {
 
 func (w workload) group() group {
 	random := rand.New(rand.NewPCG(1, 2))
-	zone := func(n int) string {
-		if !w.zoned {
-			return ""
-		}
-		return fmt.Sprint("zone-", n%3)
-	}
 	brokers := make([]kafkago.Broker, 12)
 	for id := range brokers {
-		brokers[id] = kafkago.Broker{ID: id, Host: fmt.Sprint("broker-", id), Rack: zone(id)}
+		brokers[id] = kafkago.Broker{ID: id, Host: fmt.Sprint("broker-", id)}
 	}
 	g := group{sizes: map[string]int32{}}
 	var topics []string
@@ -73,13 +64,7 @@ func (w workload) group() group {
 	}
 	for i := range w.members + 1 {
 		m := member{id: fmt.Sprintf("consumer-%06d-%016x", i, random.Uint64()), topics: topics}
-		m.config = kafka.BalancerConfig{Zone: zone(random.IntN(3)), Logger: slog.New(slog.DiscardHandler)}
-		if w.weighted {
-			m.config.Weight = 1 + random.IntN(4)
-		}
-		if w.mixed {
-			m.topics = slices.DeleteFunc(slices.Clone(topics), func(string) bool { return random.IntN(2) == 0 })
-		}
+		m.config = kafka.BalancerConfig{Logger: slog.New(slog.DiscardHandler)}
 		g.members = append(g.members, m)
 	}
 	return g
@@ -195,8 +180,7 @@ func roundRobin(b *testing.B, g group) measure.Contender {
 	})
 }
 
-// franzGo runs franz-go's eager sticky balancer. It has no weights, and its racks cannot be set from outside a client, so
-// it ignores both.
+// franzGo runs franz-go's eager sticky balancer.
 func franzGo(b *testing.B, g group) measure.Contender {
 	return viaFranzGo(b, "franz", g, kgo.StickyBalancer)
 }
