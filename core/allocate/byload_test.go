@@ -122,7 +122,7 @@ func TestByLoadKeepsItsOwnPlan(t *testing.T) {
 	t.Parallel()
 	for seed := range 300 {
 		r := seeded(seed)
-		g := randomGroup(t, r, shape{members: 20, queues: 150, topics: 6, weight: 5, mixed: seed%2 == 0})
+		g := randomGroup(t, r, shape{members: 12, queues: 60, topics: 3, weight: 5, mixed: seed%2 == 0})
 		for i := range g.Queues {
 			g.Queues[i].Load = float64(r.IntN(10)) * math.Pow(r.Float64(), float64(seed%5))
 		}

@@ -37,16 +37,15 @@ type Problem struct {
 	Sets    [][]int32 // lists of bins, none empty
 }
 
-// Balance yields each item's ID and bin. Given its own result as the homes, it moves nothing. It reorders p.Items.
+// Balance yields each item's ID and bin. Given its own result as the homes, it moves nothing. It uses up p.Items.
 func Balance(p Problem) iter.Seq2[int32, int32] {
 	slices.SortFunc(p.Items, func(a, b Item) int { return cmp.Or(cmp.Compare(b.Load, a.Load), cmp.Compare(a.ID, b.ID)) })
 	pr := newProblem(p)
-	l := pr.start()
-	for changed := true; changed; {
-		if lower := l.lowerPeak(); lower != nil {
-			l = lower
-		} else {
-			changed = l.level()
+	// The heuristics lean on the homes, so they may find more from their own result. The next call must not.
+	l := pr.start().improve()
+	for ; !l.atHome(); l = pr.start().improve() {
+		for i, bin := range l.bin {
+			p.Items[i].Home = bin
 		}
 	}
 	return func(yield func(int32, int32) bool) {
@@ -183,6 +182,16 @@ func fewerMoves(a, b *layout) *layout {
 		return b
 	}
 	return a
+}
+
+func (l *layout) improve() *layout {
+	for {
+		if lower := l.lowerPeak(); lower != nil {
+			l = lower
+		} else if !l.level() {
+			return l
+		}
+	}
 }
 
 // lowerPeak returns a layout whose peak is enough lower to be worth its moves, or nil.
