@@ -34,6 +34,7 @@ type growthGate struct {
 
 	// These belong to fetch. withheld is what the source has given and the scheduler has not got.
 	withheld driver.Fetched
+	begun int64 // the last request for a view that began before withheld was fetched
 	hold     *growth.Hold
 	lastText []byte
 	read     bool
@@ -61,7 +62,7 @@ func (v *groupViews) gate(lease driver.Lease, logger *slog.Logger, saveNow func(
 		return lease, g
 	}
 	g.next.Store(lease.Saved.Next)
-	lease.Fetch = g.fetch
+	lease.Fetch, lease.Save = g.fetch, g.save
 	if lease.Reread != nil {
 		lease.Reread = g.reread
 	}
@@ -69,7 +70,7 @@ func (v *groupViews) gate(lease driver.Lease, logger *slog.Logger, saveNow func(
 		lease.Unread = func() int64 { return g.lease.Unread() + g.unhanded.Load() }
 	}
 	if lease.Fits != nil {
-		lease.Save, lease.Fits = g.save, g.fits
+		lease.Fits = g.fits
 	}
 	return lease, g
 }
@@ -85,6 +86,7 @@ func (g *growthGate) fetch(ctx context.Context, spare []Message) (driver.Fetched
 			if fetched, err = g.lease.Fetch(ctx, spare); err != nil {
 				return fetched, err
 			}
+			g.begun = g.topic.begun.Load()
 		}
 		msgs, from := fetched.Messages, g.next.Load()
 		free := g.meetMarks(msgs, from)
@@ -154,7 +156,7 @@ func (g *growthGate) wait(ctx context.Context) error {
 		return nil
 	}
 	g.publish()
-	h, seen, logAfter := g.hold, g.topic.begun.Load(), time.Second
+	h, seen, logAfter := g.hold, g.begun, time.Second
 	for {
 		var ended bool
 		var waitsFor []Queue
@@ -171,15 +173,21 @@ func (g *growthGate) wait(ctx context.Context) error {
 		if err == nil && len(waitsFor) == 0 {
 			continue
 		}
-		g.publish()
 		age := time.Since(h.Since)
-		// Without signs of a change, a short wait is only the time that it takes to ask.
-		if h.Changed() || age >= time.Second {
-			g.locked(func() { g.shown, g.since = &Hold{Offset: h.Offset, For: waitsFor, Err: err}, h.Since })
+		var unsaved bool
+		g.locked(func() {
+			unsaved = g.oldest < h.Offset
+			// Without signs of a change, a short wait is only the time that it takes to ask.
+			if h.Changed() || age >= time.Second {
+				g.shown, g.since = &Hold{Offset: h.Offset, For: waitsFor, Err: err}, h.Since
+			}
+		})
+		if g.publish(); unsaved && age < time.Second {
+			g.saveNow() // the others may be waiting to hear that this queue has come so far
 		}
 		if age >= logAfter && g.topic.logLimit.Allow() {
 			logAfter = age + 30*time.Second
-			g.logger.Warn("orderly: a queue waits for others, which may hold older messages of its keys from before the topic grew",
+			g.logger.Warn("orderly: a queue waits for others, which may hold older messages of its keys if the topic has grown",
 				"queue", g.lease.Queue.String(), "offset", h.Offset, "for", names(waitsFor), "queues", len(waitsFor),
 				"age", age.Round(time.Second), "error", err)
 		}
@@ -232,7 +240,9 @@ func (g *growthGate) fits(progress driver.Progress) bool {
 func (g *growthGate) save(ctx context.Context, progress driver.Progress) error {
 	var routing growth.Routing
 	g.locked(func() { g.oldest, routing = progress.Oldest(), g.tracker.Routing(progress.Oldest()) })
-	progress.Routing = routing.Bytes()
+	if g.lease.Fits != nil {
+		progress.Routing = routing.Bytes()
+	}
 	err := g.lease.Save(ctx, progress)
 	if err == nil {
 		g.locked(func() { g.saved = routing })

@@ -345,6 +345,30 @@ func TestTopicThatNeverGrowsNeverWaits(t *testing.T) {
 	})
 }
 
+func TestBacklogOfManyShortLivedProducersIsQuick(t *testing.T) {
+	growthTest(t, 4, func(t *testing.T, g *growingTopic) {
+		for range 50 {
+			g.sendOnce(0, 1, 4)
+		}
+		stop := g.consume()
+		pass(100 * time.Millisecond)
+		equal(t, "keys behind", g.behind(), "[]")
+		if asked := g.asked.Load(); asked > 10 {
+			t.Errorf("%d requests", asked)
+		}
+		equal(t, "stop", stop(), nil)
+
+		// Just after a change the queues go in step, but need not wait for the regular saves.
+		g.count.Store(6)
+		for range 50 {
+			g.sendOnce(0, 1, 4)
+		}
+		g.consume()
+		pass(5 * time.Second)
+		equal(t, "keys behind after the change", g.behind(), "[]")
+	})
+}
+
 func TestTopicThatGrewLongAgoNoLongerWaits(t *testing.T) {
 	growthTest(t, 4, func(t *testing.T, g *growingTopic) {
 		g.consume()
