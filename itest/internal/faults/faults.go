@@ -233,10 +233,19 @@ func recreateTopic(r *run, _ int, _ func()) {
 	}
 }
 
-// growTopic allows nothing, though keys change their queue. Slow calls leave older messages behind in the old one.
-func growTopic(r *run, _ int, _ func()) {
+// growTopic allows nothing, though keys change their queue.
+func growTopic(r *run, _ int, _ func()) { r.grow(4 * time.Second) }
+
+// growAndKill kills a consumer just after keys have moved, while the queues still wait for each other.
+func growAndKill(r *run, place int, _ func()) {
+	r.grow(7 * time.Second)
+	kill(r, place, nothing)
+}
+
+// grow adds a queue during slow calls, which leave older messages behind in the old ones.
+func (r *run) grow(linger time.Duration) {
 	for _, c := range r.consumers {
-		c.tell(order{Linger: 4 * time.Second})
+		c.tell(order{Linger: linger})
 	}
 	r.queues++
 	r.must(r.GrowTopic(r.ctx, r.topic, r.queues))

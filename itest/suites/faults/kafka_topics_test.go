@@ -53,13 +53,7 @@ func (a kafkaAdmin) deleteTopic(ctx context.Context, topic string) error {
 
 // growTopic returns once the last partition has a message.
 func (a kafkaAdmin) growTopic(ctx context.Context, topic string, partitions int) error {
-	req := kmsg.NewPtrCreatePartitionsRequest()
-	req.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: int32(partitions)}}
-	resp, err := req.RequestWith(ctx, a.client)
-	if err != nil {
-		return err
-	}
-	if err := kerr.ErrorForCode(resp.Topics[0].ErrorCode); err != nil {
+	if err := a.cluster.GrowTopic(ctx, topic, partitions); err != nil {
 		return err
 	}
 	reader, err := kgo.NewClient(kgo.SeedBrokers(a.cluster.Addrs()...), kgo.MetadataMinAge(100*time.Millisecond), kgo.MetadataMaxAge(time.Second),
