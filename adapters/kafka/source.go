@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -100,7 +99,7 @@ func checkNames(c source.Config) error {
 	case c.Group == "" || len(c.Group) > math.MaxInt16:
 		return fmt.Errorf("%s has %d bytes; it must have from 1 to %d", "Group", len(c.Group), math.MaxInt16)
 	case len(c.Topics) == 0 && c.Pattern == nil:
-		return errors.New("Topics is empty, and there is no TopicPattern")
+		return fmt.Errorf("%s is empty, and there is no TopicPattern", "Topics")
 	case c.InstanceID != "" && client.CheckTopicName(c.InstanceID) != nil:
 		return fmt.Errorf("InstanceID is %.300q; it must be at most 249 letters, digits, dots, dashes and underscores", c.InstanceID)
 	}

@@ -239,7 +239,7 @@ func (p *poller) fail(a ask, err error, now time.Time) {
 	if !a.followUntil.IsZero() {
 		p.f.shunFollowers = now.Add(followFor)
 	}
-	a.cursor.fail(err)
+	a.fail(err)
 	p.f.report("fetch", err)
 }
 

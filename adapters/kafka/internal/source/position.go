@@ -30,7 +30,7 @@ func (m *member) position(ctx context.Context, o *ownership, doubt doubt) (commi
 		return commitmeta.Commit{}, err
 	}
 	log := m.log.With("partition", o.queue.String())
-	commit := saved.Commit
+	var commit commitmeta.Commit
 	switch {
 	case doubt == replaced && saved.Next < 0, saved.TopicID != (client.TopicID{}) && saved.TopicID != topic.ID:
 		log.Error("kafka: the topic was deleted and created again; starting it at its oldest message")
