@@ -118,9 +118,18 @@ func (t *trial) deleteTopic(name string) {
 	t.must(kerr.ErrorForCode(resp.Topics[0].ErrorCode))
 }
 
+// recreateTopic waits for the new id: a busy broker serves the old topic for a while after the controller has replaced it.
 func (t *trial) recreateTopic(partitions int) {
+	client := t.peer()
+	id := func() [16]byte {
+		resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &t.topic}}}).RequestWith(t.ctx, client)
+		t.must(err)
+		return resp.Topics[0].TopicID
+	}
+	old := id()
 	t.deleteTopic(t.topic)
 	t.must(t.cluster.CreateTopic(t.ctx, itest.KafkaTopic{Name: t.topic, Partitions: partitions}))
+	t.await("the new topic", func() bool { now := id(); return now != old && now != [16]byte{} })
 }
 
 func (t *trial) growTopic(partitions int32) {
