@@ -4,6 +4,7 @@ package kafka_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -34,39 +35,49 @@ const (
 type loadTrial struct {
 	*trial
 	monitors [loadMembers]orderly.Monitor
+	stop     [loadMembers]func()
+	static   bool // members have instance ids
 	checker  ordercheck.Checker
 	sender   *kgo.Client
 }
 
-func newLoadTrial(t *testing.T) *loadTrial {
-	tr := &loadTrial{trial: newTrial(t, itest.KafkaTopic{Partitions: loadPartitions})}
+func newLoadTrial(t *testing.T, static bool) *loadTrial {
+	tr := &loadTrial{trial: newTrial(t, itest.KafkaTopic{Partitions: loadPartitions}), static: static}
 	tr.sender = tr.peer(kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	ctx, cancel := context.WithCancel(tr.ctx)
-	var running sync.WaitGroup
-	t.Cleanup(func() {
-		cancel()
-		running.Wait()
-	})
 	for member := range loadMembers {
-		cfg := tr.sourceConfig()
-		cfg.Strategy = allocate.ByLoad()
-		source, err := kafka.NewSource(cfg)
-		tr.must(err)
-		running.Go(func() {
-			defer source.Close()
-			if err := orderly.Consume(ctx, source, func(_ context.Context, m orderly.Message) error {
-				defer tr.checker.Begin(member, m.Key, ordercheck.Seq(m.Value)).End(true)
-				time.Sleep(loadWork)
-				return nil
-			}, orderly.ConsumerConfig{Workers: 2, Logger: tr.logger(), Monitor: &tr.monitors[member]}); err != nil {
-				t.Error(err)
-			}
-		})
+		tr.join(member)
 	}
-	tr.await("an even group", func() bool {
-		return len(tr.owners()) == loadPartitions && len(tr.owned(0)) == 3 && len(tr.owned(1)) == 3 && len(tr.owned(2)) == 3
-	})
+	tr.awaitEven()
 	return tr
+}
+
+func (t *loadTrial) join(member int) {
+	cfg := t.sourceConfig()
+	if cfg.Strategy = allocate.ByLoad(); t.static {
+		cfg.InstanceID = fmt.Sprint("pod-", member)
+	}
+	source, err := kafka.NewSource(cfg)
+	t.must(err)
+	result := make(chan error, 1)
+	go func() {
+		result <- orderly.Consume(t.ctx, source, func(_ context.Context, m orderly.Message) error {
+			defer t.checker.Begin(member, m.Key, ordercheck.Seq(m.Value)).End(true)
+			time.Sleep(loadWork)
+			return nil
+		}, orderly.ConsumerConfig{Workers: 2, Logger: t.logger(), Monitor: &t.monitors[member]})
+	}()
+	t.stop[member] = sync.OnceFunc(func() {
+		if err := errors.Join(source.Close(), <-result); err != nil {
+			t.Error(err)
+		}
+	})
+	t.Cleanup(t.stop[member])
+}
+
+func (t *loadTrial) awaitEven() {
+	t.await("an even group", func() bool {
+		return len(t.owners()) == loadPartitions && len(t.owned(0)) == 3 && len(t.owned(1)) == 3 && len(t.owned(2)) == 3
+	})
 }
 
 func (t *loadTrial) owned(member int) (partitions []int) {
@@ -110,8 +121,20 @@ func (t *loadTrial) finish() {
 	t.must(t.checker.Report().Err())
 }
 
-func TestByLoadPartsHotPartitions(t *testing.T) {
-	tr := newLoadTrial(t)
+func TestByLoadPartsHotPartitions(t *testing.T) { partHotPartitions(newLoadTrial(t, false)) }
+
+// Members with instance ids come back without a rebalance, so the leader has made no plan.
+func TestByLoadGoesOnAfterARollingRestart(t *testing.T) {
+	tr := newLoadTrial(t, true)
+	for member := range loadMembers {
+		tr.stop[member]()
+		tr.join(member)
+		tr.awaitEven()
+	}
+	partHotPartitions(tr)
+}
+
+func partHotPartitions(tr *loadTrial) {
 	hot := tr.owned(1)
 	tr.offer(hot, 5, func() bool {
 		owners, distinct := tr.owners(), map[int]bool{}
@@ -120,14 +143,14 @@ func TestByLoadPartsHotPartitions(t *testing.T) {
 		}
 		return len(owners) == loadPartitions && len(distinct) == len(hot)
 	})
-	if !strings.Contains(tr.logged(), loadRebalance) {
-		t.Errorf("the rebalance was not logged:\n%s", tr.logged())
+	if !strings.Contains(tr.logged(), map[bool]string{false: loadRebalance, true: "to learn the plan"}[tr.static]) {
+		tr.Errorf("the rebalance was not logged:\n%s", tr.logged())
 	}
 	tr.finish()
 }
 
 func TestByLoadSitsOutASpike(t *testing.T) {
-	tr := newLoadTrial(t)
+	tr := newLoadTrial(t, false)
 	before := tr.owners()
 	tr.offer(nil, 0, lasting(8*time.Second))
 	tr.offer(tr.owned(1), 4, lasting(3*time.Second))

@@ -20,6 +20,8 @@ type Protocol struct {
 	// stock, if set, is the franz-go balancer that assigns in place of the strategy.
 	stock kgo.GroupBalancer
 	hooks Hooks
+	// unplanned is set while this member leads a round and has not been asked for a plan.
+	unplanned bool
 }
 
 // Hooks let the Source follow its joins. franz-go calls them one at a time.
@@ -124,6 +126,10 @@ func (p *Protocol) ParseSyncAssignment(data []byte) (assignment map[string][]int
 	p.balancer.synced = own
 	p.balancer.secondRound, p.balancer.withheld = p.balancer.withheld, false
 	p.balancer.mu.Unlock()
+	if p.unplanned && p.cooperative && p.stock == nil && p.balancer.loads != nil {
+		p.balancer.loads.Resumed()
+	}
+	p.unplanned = false
 	if p.hooks != nil {
 		p.hooks.Synced(own, p.cooperative)
 	}
@@ -133,6 +139,7 @@ func (p *Protocol) ParseSyncAssignment(data []byte) (assignment map[string][]int
 // MemberBalancer implements kgo.GroupBalancer.
 func (p *Protocol) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.GroupMemberBalancer, map[string]struct{}, error) {
 	r := &round{Protocol: p}
+	p.unplanned = true
 	group, err := kgo.NewConsumerBalancer(r, members)
 	if err == nil && p.hooks != nil {
 		r.partitions = p.hooks.Leading(slices.Sorted(maps.Keys(group.MemberTopics())))
@@ -147,6 +154,7 @@ type round struct {
 }
 
 func (r *round) Balance(group *kgo.ConsumerBalancer, counts map[string]int32) kgo.IntoSyncAssignment {
+	r.unplanned = false
 	if r.hooks == nil {
 		r.partitions = franzPartitions(group.Info(), counts)
 	}

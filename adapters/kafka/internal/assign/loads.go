@@ -17,6 +17,8 @@ type Loads interface {
 	// Planned is called on the leader with the group and, as its Previous, the plan that is now in force. The group is
 	// empty if a rebalance would stop every member.
 	Planned(allocate.Group)
+	// Resumed is called on a leader that has come back under its instance id, and so leads a plan that it does not know.
+	Resumed()
 }
 
 // UseLoads must be called before the first join.

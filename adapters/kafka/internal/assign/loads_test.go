@@ -25,6 +25,7 @@ type measurer struct {
 func (m *measurer) Owned(_ string, partition int) float64 { return m.loads[partition] }
 func (m *measurer) Seen() []allocate.Queue                { return m.seen }
 func (m *measurer) Planned(g allocate.Group)              { m.planned = append(m.planned, g) }
+func (*measurer) Resumed()                                {}
 func (*measurer) Joining([]string, bool)                  {}
 func (*measurer) Synced(map[string][]int32, bool)         {}
 

@@ -17,6 +17,9 @@ import (
 // lookPace, for each partition of the group, spaces out the leader's looks at a large group's commits.
 const lookPace = 200 * time.Microsecond
 
+// relearnAfter lets a restarted leader measure its partitions before it rebalances.
+const relearnAfter = 4 * load.Interval
+
 // loadWatch serves a strategy that reads loads. Every member measures its partitions. The leader also reads all loads
 // from the group's commits, and rebalances when an imbalance lasts.
 type loadWatch struct {
@@ -26,6 +29,7 @@ type loadWatch struct {
 	mu      sync.Mutex
 	watch   load.Watch
 	leading bool
+	resumed time.Time // zero unless this member leads without knowing the plan
 }
 
 // Owned implements assign.Loads.
@@ -55,11 +59,18 @@ func (w *loadWatch) Planned(g allocate.Group) {
 	w.leading = len(g.Members) > 0
 }
 
+// Resumed implements assign.Loads.
+func (w *loadWatch) Resumed() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.resumed = time.Now()
+}
+
 // joining ends this member's turn as leader.
 func (w *loadWatch) joining() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.leading = false
+	w.leading, w.resumed = false, time.Time{}
 }
 
 func (w *loadWatch) run() {
@@ -70,9 +81,13 @@ func (w *loadWatch) run() {
 			return
 		}
 		w.mu.Lock()
-		leading, queues := w.leading, len(w.watch.Queues())
+		leading, resumed, queues := w.leading, w.resumed, len(w.watch.Queues())
 		w.mu.Unlock()
 		every = max(load.Interval, time.Duration(queues)*lookPace)
+		if !resumed.IsZero() && time.Since(resumed) > relearnAfter {
+			m.log.Info("kafka: rebalancing to learn the plan that this member has come back to lead")
+			m.group.client.ForceRebalance()
+		}
 		if !leading {
 			continue
 		}
