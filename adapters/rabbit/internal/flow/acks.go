@@ -27,11 +27,22 @@ type Settlement struct {
 const (
 	// Acks are gathered until they make up this part of the window, or for at most gatherFor.
 	// A small window is refilled in fewer, fuller batches, because each one interrupts the process.
-	batchesPerWindow, batchesPerSmallWindow, smallBatch = 6, 3, 16
+	batchesPerWindow, batchesPerSmallWindow, smallBatch = 8, 3, 16
 	gatherFor                                           = 10 * time.Millisecond
+	// Deliveries beyond a gap need an ack each, which costs a quorum queue a write each. So a batch waits this long for
+	// its gap to close. After a wait in vain, as behind a stuck key, the next skippedWaits batches do not.
+	gapWait, skippedWaits = 2 * time.Millisecond, 16
 	// unboundedBatch is the batch for a window with no bound.
 	unboundedBatch = 256
 )
+
+// acker is the state of the decisions about acks.
+type acker struct {
+	// ackAt is when all that is finished goes out. It is zero after an idle spell, when that happens at once.
+	ackAt     time.Time
+	awaitsGap bool
+	skipWaits int
+}
 
 func (w *Window[T]) ackBatch() int {
 	if size := w.Size(); size > 0 {
@@ -42,31 +53,45 @@ func (w *Window[T]) ackBatch() int {
 
 // AcksDue reports whether [Window.Acks] has something to send ahead of [Window.NextDeadline].
 func (w *Window[T]) AcksDue() bool {
-	return w.finished > 0 && (w.gatherUntil.IsZero() || w.finished >= w.ackBatch())
+	return w.finished > 0 && (w.ackAt.IsZero() || w.finished >= w.ackBatch())
 }
 
 // Acks appends what to send now, lowest tag first: everything after an idle spell or once it has waited long enough,
 // and otherwise only a whole batch.
 func (w *Window[T]) Acks(out []Settlement, now time.Time) []Settlement {
-	batch := w.ackBatch()
-	if !now.Before(w.gatherUntil) {
-		if w.gatherUntil = (time.Time{}); w.finished > 0 && batch > 1 {
-			w.gatherUntil = now.Add(gatherFor)
+	batch, n := w.ackBatch(), w.finished
+	if now.Before(w.ackAt) {
+		if n = w.readyEarly(now, batch); n == 0 {
+			return out
 		}
-		return w.settle(out, now, w.finished, false)
+	} else if w.awaitsGap {
+		w.skipWaits = skippedWaits
 	}
+	if w.ackAt, w.awaitsGap = (time.Time{}), false; n > 0 && batch > 1 {
+		w.ackAt = now.Add(gatherFor)
+	}
+	return w.settle(out, now, n, false)
+}
+
+// readyEarly returns how many of the finished deliveries to settle ahead of ackAt.
+func (w *Window[T]) readyEarly(now time.Time, batch int) int {
 	if w.finished < batch {
-		return out
+		return 0
 	}
 	leading := 0
 	for leading < len(w.entries) && w.entries[leading].state == finished {
 		leading++
 	}
-	// Those beyond a gap need an ack each, and the next batch is likely to cover them.
-	if 2*leading > w.finished {
-		return w.settle(out, now, leading, false)
+	switch {
+	case 2*leading > w.finished || leading >= batch:
+		return leading // the next batch is likely to cover the rest
+	case w.skipWaits > 0:
+		w.skipWaits--
+		return w.finished
+	case !w.awaitsGap:
+		w.awaitsGap, w.ackAt = true, now.Add(gapWait)
 	}
-	return w.settle(out, now, w.finished, false)
+	return 0
 }
 
 // LastAcks appends all that is finished, for a channel that is about to close.

@@ -62,7 +62,7 @@ func (w *Window[T]) NextCount() time.Time {
 	wait := w.cfg.CountEvery
 	switch {
 	case w.cfg.Controller == nil:
-	case w.Retiring():
+	case w.retiring():
 		wait = max(w.count.trip, gatherFor)
 	case w.overdue:
 		wait = 2 * checkEvery
@@ -78,8 +78,8 @@ func (w *Window[T]) NextDeadline(now time.Time) time.Time {
 	if check := now.Add(checkEvery); w.cfg.Controller != nil && check.Before(next) {
 		next = check
 	}
-	if !w.gatherUntil.IsZero() && w.gatherUntil.Before(next) {
-		next = w.gatherUntil
+	if !w.ackAt.IsZero() && w.ackAt.Before(next) {
+		next = w.ackAt
 	}
 	return next
 }

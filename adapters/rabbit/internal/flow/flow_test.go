@@ -45,7 +45,7 @@ func TestAcksAreJoinedOnlyBelowTheFirstUnfinished(t *testing.T) {
 }
 
 func TestAcksGoAtOnceAfterAPauseAndThenInBatches(t *testing.T) {
-	w, _ := holding(120, 120, 0)
+	w, _ := holding(160, 160, 0)
 	w.Save(driver.Progress{Next: 2})
 	wantAcks(t, w.Acks(nil, epoch), Settlement{Tag: 1})
 	if w.Save(driver.Progress{Next: 21}); w.AcksDue() {
@@ -55,6 +55,29 @@ func TestAcksGoAtOnceAfterAPauseAndThenInBatches(t *testing.T) {
 	w.Save(driver.Progress{Next: 22, Done: []driver.Span{{From: 30, To: 31}}})
 	wantAcks(t, w.Acks(nil, epoch), Settlement{Tag: 21, Multiple: true})
 	wantAcks(t, w.Acks(nil, w.NextDeadline(epoch)), Settlement{Tag: 30})
+}
+
+func TestABatchWaitsBrieflyForItsGapUnlessThatWasInVain(t *testing.T) {
+	w, _ := holding(160, 160, 0)
+	finish := func(next, from, to int64) {
+		w.Save(driver.Progress{Next: next, Done: []driver.Span{{From: from, To: to}}})
+	}
+	finish(2, 2, 2)
+	w.Acks(nil, epoch)
+	finish(2, 3, 30)
+	wantAcks(t, w.Acks(nil, epoch))
+	finish(30, 30, 30)
+	wantAcks(t, w.Acks(nil, epoch.Add(ms)), Settlement{Tag: 29, Multiple: true})
+
+	finish(30, 31, 61)
+	wantAcks(t, w.Acks(nil, epoch.Add(ms)))
+	now := w.NextDeadline(epoch)
+	if n := len(w.Acks(nil, now)); n != 30 || now.Sub(epoch) != 3*ms {
+		t.Fatalf("%d acks after %v", n, now.Sub(epoch))
+	}
+	if finish(30, 31, 91); len(w.Acks(nil, now)) != 30 {
+		t.Fatal("it waited again for a delivery that is stuck")
+	}
 }
 
 func TestBodiesBeyondTheBudgetWaitTheirTurn(t *testing.T) {

@@ -52,8 +52,8 @@ func (w *Window[T]) Size() int {
 	return size
 }
 
-// Retiring reports whether a consumer waits to be cancelled. Its acks are held back meanwhile.
-func (w *Window[T]) Retiring() bool { return slices.ContainsFunc(w.consumers, (*Consumer).retiring) }
+// retiring reports whether a consumer waits to be cancelled.
+func (w *Window[T]) retiring() bool { return slices.ContainsFunc(w.consumers, (*Consumer).retiring) }
 
 // Cancelled records that the consumer's last delivery has been added.
 func (w *Window[T]) Cancelled(c *Consumer) { c.cancelled = true }
@@ -183,13 +183,14 @@ func (w *Window[T]) relieve(now time.Time) {
 			c.retire(now)
 		}
 	}
-	if w.Retiring() {
+	if w.retiring() {
 		return
 	}
 	for i := range w.entries {
 		// The placeholder is left full while others go back, so that it does not take one of them.
 		if e := &w.entries[i]; e.state == waiting && !e.Keep && (e.Consumer.Role != Placeholder || e == oldest) {
 			w.finish(e, NackRequeue)
+			w.ackAt = now
 		}
 	}
 }

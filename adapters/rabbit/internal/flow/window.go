@@ -73,9 +73,8 @@ type Window[T any] struct {
 	// bytes adds up the unfinished bodies that are in memory, and fetchedBytes those of them that Take has returned.
 	bytes, fetchedBytes int
 
-	gatherUntil time.Time // zero unless acks are being gathered
-
 	consumers []*Consumer // oldest first; a cancelled one stays while it holds deliveries
+	acker
 	resizer
 	count count
 }

@@ -124,9 +124,8 @@ func (s *Subscription) qos(prefetch int) error {
 func (s *Subscription) resize() error {
 	s.mu.Lock()
 	step := s.window.Resize(time.Now())
-	more := step != flow.Step{} || s.window.AcksDue() && !s.window.Retiring()
 	s.mu.Unlock()
-	if more {
+	if step != (flow.Step{}) {
 		wake.Up(s.changed)
 	}
 	switch {
