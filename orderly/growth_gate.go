@@ -34,7 +34,7 @@ type growthGate struct {
 
 	// These belong to fetch. withheld is what the source has given and the scheduler has not got.
 	withheld driver.Fetched
-	begun int64 // the last request for a view that began before withheld was fetched
+	begun    int64 // the last request for a view that began before withheld was fetched
 	hold     *growth.Hold
 	lastText []byte
 	read     bool
