@@ -60,7 +60,7 @@ func serial(ctx context.Context, url, queue string, handle func([]keyed)) error 
 func hashLanes(prefetch, n, batch int) keyedConsumer {
 	return func(ctx context.Context, url, queue string, handle func([]keyed)) error {
 		return withDeliveries(url, queue, prefetch, func(ch *amqp.Channel, deliveries <-chan amqp.Delivery) error {
-			acks := &prefixAcker{ch: ch, done: make([]bool, prefetch), every: uint64(prefetch / 8)}
+			acks := &prefixAcker{ch: ch, done: make([]bool, prefetch), every: uint64(prefetch / 16)}
 			lanes := make([]chan *amqp.Delivery, n)
 			var running sync.WaitGroup
 			defer running.Wait()
