@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -132,7 +133,7 @@ func (c *ConsumerConfig) newScheduler(epoch time.Time) (*schedule.Scheduler, err
 		return nil, err
 	}
 	return schedule.New(schedule.Config{
-		Epoch: epoch, Workers: c.Workers, BatchSize: c.BatchSize, BatchWait: c.BatchWait,
+		Epoch: epoch, Seed: rand.Uint64(), Workers: c.Workers, BatchSize: c.BatchSize, BatchWait: c.BatchWait,
 		Buffer: c.Buffer, BufferBytes: c.BufferBytes, MaxAhead: c.MaxAhead,
 		Order: c.Order, KeylessUnordered: c.KeylessUnordered, Latest: latest, Limiter: c.Limiter,
 		RetryMin: c.RetryMin, RetryMax: c.RetryMax, MaxAttempts: c.MaxAttempts, HasDeadLetter: c.DeadLetter != nil,

@@ -53,11 +53,12 @@ type key struct {
 	id          uint64
 	first, last *item // those that are running come first
 	count       int
+	chained     *key // the next in its bucket of the keyTable
 
 	state     keyState
 	heapIndex [2]int32 // 1 + its index in each heap, or 0
 	turn      uint64
-	link      link[key] // in a list of readyKeys, in Queue.holds or in letters.line
+	link      link[key] // in readyKeys.urgent, in Queue.holds or in letters.line
 
 	failure *failure // of the first item, or nil
 	hold    hold
@@ -82,7 +83,7 @@ func (k *key) isReady() bool { return k.state == keyReady || k.state == keyUrgen
 
 // keyOf returns the key with the id, which has no items if it is new.
 func (s *Scheduler) keyOf(id uint64) *key {
-	if k := s.keys[id]; k != nil {
+	if k := s.keys.find(id); k != nil {
 		return k
 	}
 	k := pop(&s.freeKeys)
@@ -90,7 +91,7 @@ func (s *Scheduler) keyOf(id uint64) *key {
 		k = new(key)
 	}
 	if k.id = id; id != unordered {
-		s.keys[id] = k
+		s.keys.add(k)
 	}
 	return k
 }
@@ -180,7 +181,7 @@ func (s *Scheduler) place(k *key) {
 	switch {
 	case it == nil:
 		if k.id != unordered {
-			delete(s.keys, k.id)
+			s.keys.remove(k)
 		}
 		*k = key{}
 		if len(s.freeKeys) < s.maxHeld {

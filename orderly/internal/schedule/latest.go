@@ -111,7 +111,7 @@ func (s *Scheduler) supersedes(q *Queue, id uint64, msg *driver.Message) bool {
 	if s.cfg.Latest == nil {
 		return false
 	}
-	k := s.keys[id]
+	k := s.keys.find(id)
 	return k != nil && sameKey(k.last, q, msg) && q.waiting.bytes-k.last.size < max(s.reserve.bytes, 1)
 }
 

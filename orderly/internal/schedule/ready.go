@@ -10,24 +10,30 @@ import (
 type readyKeys struct {
 	// urgent keys go first, and need not wait for a pace, a rate limit or a full batch.
 	urgent list[key]
-	// Most keys come in the order of their turns, and cost no sorting.
-	inOrder list[key]
-	older   keyHeap
+	// A key whose turn is coming up goes to that turn's slot in a ring, and costs no sorting. Others go to the heap.
+	ring   [1 << 14]*key
+	inRing int
+	ringAt uint64 // no key in the ring has an earlier turn
+	others keyHeap
 
 	keys, messages int
 }
+
+func (r *readyKeys) slot(turn uint64) **key { return &r.ring[turn%uint64(len(r.ring))] }
 
 func (r *readyKeys) add(k *key, urgent bool) {
 	switch {
 	case urgent:
 		k.state = keyUrgent
 		r.urgent.push(&k.link, k)
-	case r.inOrder.len == 0 || r.inOrder.last.owner.turn < k.turn:
-		k.state = keyReady
-		r.inOrder.push(&k.link, k)
+	case k.turn >= r.ringAt && (r.inRing == 0 || k.turn-r.ringAt < uint64(len(r.ring))):
+		if r.inRing++; r.inRing == 1 {
+			r.ringAt = k.turn
+		}
+		k.state, *r.slot(k.turn) = keyReady, k
 	default:
 		k.state = keyReady
-		r.older.add(k, 0)
+		r.others.add(k, 0)
 	}
 	r.keys++
 	r.messages += k.count
@@ -38,10 +44,11 @@ func (r *readyKeys) remove(k *key) {
 	switch {
 	case k.state == keyUrgent:
 		r.urgent.remove(&k.link)
-	case k.link.linked():
-		r.inOrder.remove(&k.link)
+	case k.heapIndex[readySlot] == 0:
+		*r.slot(k.turn) = nil
+		r.inRing--
 	default:
-		r.older.drop(k)
+		r.others.drop(k)
 	}
 	r.keys--
 	r.messages -= k.count
@@ -50,9 +57,14 @@ func (r *readyKeys) remove(k *key) {
 
 // next returns the key, other than an urgent one, whose turn it is, or nil.
 func (r *readyKeys) next() *key {
-	k := r.inOrder.front()
-	if r.older.Len() > 0 && (k == nil || r.older.first().turn < k.turn) {
-		return r.older.first().key
+	var k *key
+	if r.inRing > 0 {
+		for k = *r.slot(r.ringAt); k == nil; k = *r.slot(r.ringAt) {
+			r.ringAt++
+		}
+	}
+	if r.others.Len() > 0 && (k == nil || r.others.first().turn < k.turn) {
+		return r.others.first().key
 	}
 	return k
 }

@@ -22,6 +22,8 @@ const Never = flap.Never
 // Config is a consumer's settings, checked and with their defaults. orderly.ConsumerConfig describes them.
 type Config struct {
 	Epoch time.Time
+	// Seed should be random, so that nobody can choose keys that are slow to look up. It changes no decision.
+	Seed uint64
 
 	Workers, BatchSize  int
 	BatchWait           time.Duration
@@ -49,7 +51,7 @@ type Scheduler struct {
 	signalled []*Queue
 	// keys holds each key that has messages. It spans queues, so a handler that outlives its queue still keeps its key
 	// if the queue comes back.
-	keys map[uint64]*key
+	keys keyTable
 
 	ready   readyKeys
 	delayed keyHeap // by when to look at them again
@@ -72,8 +74,8 @@ type Scheduler struct {
 
 // New returns a scheduler with no queues.
 func New(cfg Config) *Scheduler {
-	s := &Scheduler{cfg: cfg, keys: map[uint64]*key{}, review: review{at: Never, every: reviewMin}, rereadAt: Never}
-	s.ready.older.slot, s.delayed.slot = readySlot, delayedSlot
+	s := &Scheduler{cfg: cfg, keys: newKeyTable(cfg.Seed), review: review{at: Never, every: reviewMin}, rereadAt: Never}
+	s.ready.others.slot, s.delayed.slot = readySlot, delayedSlot
 	s.maxHeld = int(min(int64(cfg.Buffer)+int64(cfg.Workers)*int64(cfg.BatchSize), math.MaxInt))
 	return s
 }

@@ -88,8 +88,8 @@ func (m *simulation) run() {
 			m.fatalf("queue %d ends with a lag of %d", q.id, lag)
 		}
 	}
-	if s := m.s; len(s.keys) > 0 || s.held > 0 || s.asides != (asideTotals{}) {
-		m.fatalf("%d keys, %d items and the asides %+v are left", len(s.keys), s.held, s.asides)
+	if s := m.s; s.keys.len > 0 || s.held > 0 || s.asides != (asideTotals{}) {
+		m.fatalf("%d keys, %d items and the asides %+v are left", s.keys.len, s.held, s.asides)
 	}
 }
 
@@ -97,7 +97,7 @@ func (m *simulation) run() {
 func (m *simulation) restart() {
 	r := m.random
 	cfg := Config{
-		Workers: 1 + r.IntN(6), BatchSize: 1 + r.IntN(2)*r.IntN(9), Buffer: 1 + r.IntN(30), BufferBytes: 1 << (6 + r.IntN(11)),
+		Seed: m.seed * 0x9e3779b97f4a7c15, Workers: 1 + r.IntN(6), BatchSize: 1 + r.IntN(2)*r.IntN(9), Buffer: 1 + r.IntN(30), BufferBytes: 1 << (6 + r.IntN(11)),
 		MaxAhead: r.IntN(3) / 2 * r.IntN(60), Order: driver.ByKey, KeylessUnordered: m.chance(5), DrainTimeout: time.Minute,
 		RetryMin: 30 * time.Millisecond, RetryMax: 30 * time.Millisecond, HasDeadLetter: m.chance(2),
 	}
