@@ -9,6 +9,7 @@ func (s *Scheduler) Fetched(q *Queue, in *Input) {
 		return
 	}
 	q.input, q.admitted, q.inputAt = in, 0, s.now
+	s.inputs++
 	for _, offset := range in.copies {
 		if q.copies == nil {
 			q.copies = map[int64]struct{}{}
@@ -42,24 +43,44 @@ func (q *Queue) isCopy(offset int64) bool {
 	return found
 }
 
-// admit takes in as much of the queue's input as it can.
-func (s *Scheduler) admit(q *Queue) {
-	if q.blockedLink.linked() {
-		s.blocked.remove(&q.blockedLink)
+func (s *Scheduler) dropInput(q *Queue) {
+	if s.leaveLine(q); q.input != nil {
+		q.input = nil
+		s.inputs--
 	}
+}
+
+func (s *Scheduler) leaveLine(q *Queue) {
+	if q.blocked {
+		q.blocked = false
+		s.blocked.remove(&q.inputLink)
+	} else if q.inputLink.linked() {
+		s.deferred.remove(&q.inputLink)
+	}
+}
+
+// admit takes in as much of the queue's input as is wanted and has room.
+func (s *Scheduler) admit(q *Queue) {
+	s.leaveLine(q)
 	in := q.input
 	if in == nil || q.paused {
 		return
 	}
-	for q.admitted < len(in.Messages) && s.admitOne(q, &in.Messages[q.admitted], in.hashes[q.admitted]) {
-		q.admitted++
+	for ; q.admitted < len(in.Messages); q.admitted++ {
+		if q.extras.Window == nil && s.hasEnough(2*s.lowWater) {
+			s.deferred.push(&q.inputLink, q)
+			break
+		}
+		if !s.admitOne(q, &in.Messages[q.admitted], in.hashes[q.admitted]) {
+			break
+		}
 	}
 	if q.admitted == len(in.Messages) {
 		if in.Next > q.ledger.position {
 			q.ledger.advance(in.Next)
 			s.progressed(q)
 		}
-		q.input = nil
+		s.dropInput(q)
 		s.signal(q, WantsFetch)
 	}
 	if q.recent/2 > s.cfg.Buffer {
@@ -106,7 +127,8 @@ func (s *Scheduler) admitOne(q *Queue, msg *driver.Message, hash uint64) bool {
 	default:
 		id := s.keyID(q, msg, hash, false)
 		if !s.hasRoom(q, size) && !s.supersedes(q, id, msg) {
-			s.blocked.push(&q.blockedLink, q)
+			q.blocked = true
+			s.blocked.push(&q.inputLink, q)
 			s.scheduleReview(q)
 			return false
 		}

@@ -21,7 +21,10 @@ type buffer struct {
 	// room, so maxHeld bounds them too.
 	held, maxHeld int
 
-	blocked list[Queue] // those whose input waits for room, longest first
+	// inputs counts the queues that have input. Some of those wait for room, and some until more is wanted, which is when
+	// fewer than lowWater messages are ready.
+	inputs, lowWater  int
+	blocked, deferred list[Queue]
 	// passedOver says that a blocked queue would get room once workers are free, though the pool has none.
 	passedOver bool
 }
@@ -133,22 +136,33 @@ func (s *Scheduler) hasRoom(q *Queue, size int) bool {
 	return s.idle()
 }
 
-// refillChunk is how much room the pool gathers before it is handed on. Going from queue to queue for each single
-// message would cost more than a quick handler does.
+// refillChunk is about how many messages are admitted at a time. Going from queue to queue for each single one would cost
+// more than a quick handler does.
 const refillChunk = 256
 
-// refill offers the pool's room to the blocked queues in turn.
+// hasEnough reports whether admission can wait because that many messages are ready. While workers keep up, and other
+// input is at hand, a full buffer gains nothing, and a short one stays in the processor's cache.
+func (s *Scheduler) hasEnough(ready int) bool {
+	return s.ready.messages >= ready && s.inputs > 1 && s.running < s.cfg.Workers && s.cfg.Latest == nil && !s.Timed()
+}
+
+// refill admits from the queues that wait, in turn.
 func (s *Scheduler) refill() {
-	if s.passedOver && s.full() && s.idle() && s.held < s.maxHeld {
-		s.refillAll()
+	if s.hasEnough(s.lowWater) {
 		return
 	}
-	for turns := s.blocked.len; turns > 0 && s.held < s.maxHeld; turns-- {
+	if s.passedOver && s.full() && s.idle() && s.held < s.maxHeld {
+		s.refillAll()
+	}
+	for turns := s.blocked.len; turns > 0 && s.held < s.maxHeld && !s.hasEnough(s.lowWater); turns-- {
 		room := s.poolRoom()
 		if room.count <= 0 || room.bytes <= 0 || room.count < min(refillChunk, s.pool.count/4) && s.ready.keys > 0 {
-			return
+			break
 		}
 		s.admit(s.blocked.front())
+	}
+	for s.deferred.len > 0 && !s.hasEnough(s.lowWater) {
+		s.admit(s.deferred.front())
 	}
 }
 
@@ -159,9 +173,9 @@ func (s *Scheduler) refillAll() {
 	}
 }
 
-// topUp admits more of a queue that is running low.
+// topUp admits more of a queue that is running low, unless it is deferred.
 func (s *Scheduler) topUp(q *Queue) {
-	if q.input != nil && (q.ready == 0 || q.waiting.count <= s.reserve.count*3/4) {
+	if q.input != nil && (q.blocked || !q.inputLink.linked()) && (q.ready == 0 || q.waiting.count <= s.reserve.count*3/4) {
 		s.admit(q)
 	}
 }

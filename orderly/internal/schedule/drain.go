@@ -57,8 +57,8 @@ func (q *Queue) Draining() bool { return q.draining }
 // StopIntake begins the end of the queue: nothing more is admitted or starts, and a failure is no attempt.
 func (s *Scheduler) StopIntake(q *Queue) {
 	if !q.draining {
-		q.draining, q.drainBegan, q.drainBelow, q.input = true, s.now, math.MinInt64, nil
-		s.admit(q)
+		q.draining, q.drainBegan, q.drainBelow = true, s.now, math.MinInt64
+		s.dropInput(q)
 		s.placeAll(q)
 	}
 }

@@ -71,7 +71,7 @@ func (q *Queue) isFull() bool {
 	if window := q.extras.Window; window != nil {
 		return window.Size() > 0 && q.ledger.items.len >= window.Size()
 	}
-	return q.blockedLink.linked()
+	return q.blocked
 }
 
 // letters keeps dead letters to half of the workers, so that a dead-letter topic that is down stops nothing else.

@@ -36,10 +36,11 @@ type run struct {
 func (s *Scheduler) Take(job *Job) bool {
 	job.Messages, job.Parts, job.runs = job.Messages[:0], job.Parts[:0], job.runs[:0]
 	job.GivenUp, job.Skipped, job.Unreadable = nil, false, nil
-	if s.ready.keys == 0 {
-		s.refill()
-	}
 	k, most := s.nextKey()
+	if k == nil {
+		s.refill()
+		k, most = s.nextKey()
+	}
 	if k == nil {
 		s.hurryReview()
 		return false

@@ -73,7 +73,7 @@ func (s *Scheduler) Saved(q *Queue, c Checkpoint, stored bool) {
 	maps.DeleteFunc(q.copies, func(offset int64, _ struct{}) bool { return offset < neverRead })
 	maps.DeleteFunc(q.unreadable, func(offset int64, _ error) bool { return offset < q.saved })
 	s.hurrySave(q)
-	if !q.blockedLink.linked() {
+	if !q.inputLink.linked() {
 		s.admit(q)
 	}
 }

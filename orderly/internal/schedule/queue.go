@@ -21,12 +21,13 @@ type Queue struct {
 	drainBelow int64
 	drainBegan time.Duration
 
-	input       *Input // fetched, and not yet admitted in full
-	admitted    int    // how much of it
-	inputAt     time.Duration
-	blockedLink link[Queue] // in buffer.blocked
-	copies      map[int64]struct{}
-	unreadable  map[int64]error
+	input      *Input // fetched, and not yet admitted in full
+	admitted   int    // how much of it
+	inputAt    time.Duration
+	inputLink  link[Queue] // in buffer.blocked if blocked is set, or else in buffer.deferred
+	blocked    bool
+	copies     map[int64]struct{}
+	unreadable map[int64]error
 
 	ledger     ledger
 	asides     map[uint64]*aside // by driver.KeyHash

@@ -24,6 +24,8 @@ type sample struct {
 	since  time.Duration
 	served int
 	begun  bool
+	// wasSlow is the verdict of the sample before. One alone may be a mere hiccup of the process.
+	wasSlow bool
 }
 
 const (
@@ -67,7 +69,7 @@ func (s *Scheduler) reviewKeys() {
 	r.sawIdle = s.running+s.ready.keys < s.cfg.Workers && (s.ready.keys == 0 || s.Runnable())
 	before := s.asides.count
 	for q := range s.queues.all() {
-		inTheWay := q.blockedLink.linked() || q.waiting.over(s.reserve) != amount{}
+		inTheWay := q.blocked || q.waiting.over(s.reserve) != amount{}
 		if inTheWay && q.flows() && s.canSetAside(q) && (r.sawIdle || q.ready == 0) {
 			s.reviewQueue(q)
 		}
@@ -132,14 +134,17 @@ func (s *Scheduler) crowds(q *Queue, first *item, waiting int, othersFlow bool) 
 			return stuckAlone
 		}
 	}
-	// A short time with no call finished may be a mere hiccup of the process.
 	measured := served > 0 || elapsed >= slowBacklog
 	slow := float64(elapsed)*float64(k.count) >= float64(slowBacklog)*float64(served+1)
-	if !s.review.sawIdle || k.count < 4 || !measured || !slow {
+	// One long run of a single key says nothing about what follows it.
+	inTheWay := othersFlow || 8*k.count >= waiting && elapsed >= loneSample
+	if !s.review.sawIdle || k.state != keyRunning || k.count < 4 || !measured || !slow || !inTheWay {
+		k.sample.wasSlow = k.sample.wasSlow && (slow || !measured)
 		return false
 	}
-	// One long run of a single key says nothing about what follows it.
-	return othersFlow || 8*k.count >= waiting && elapsed >= loneSample
+	confirmed := k.sample.wasSlow || elapsed >= loneSample
+	k.sample = sample{since: s.now, begun: true, wasSlow: true}
+	return confirmed
 }
 
 // trySetAside sets the key aside if there is memory for it and the broker can store it.

@@ -44,8 +44,9 @@ type Config struct {
 
 // Scheduler holds the messages of all queues of one consumer.
 type Scheduler struct {
-	cfg Config
-	now time.Duration
+	cfg   Config
+	now   time.Duration
+	timed bool
 
 	queues    list[Queue]
 	signalled []*Queue
@@ -77,14 +78,14 @@ func New(cfg Config) *Scheduler {
 	s := &Scheduler{cfg: cfg, keys: newKeyTable(cfg.Seed), review: review{at: Never, every: reviewMin}, rereadAt: Never}
 	s.ready.others.slot, s.delayed.slot = readySlot, delayedSlot
 	s.maxHeld = int(min(int64(cfg.Buffer)+int64(cfg.Workers)*int64(cfg.BatchSize), math.MaxInt))
+	s.lowWater = max(min(refillChunk, cfg.Buffer/8), cfg.BatchSize)
+	s.timed = cfg.Limiter != nil || cfg.BatchWait > 0 || cfg.Latest.delays()
 	return s
 }
 
 // Timed reports whether every event needs the time. If not, Advance is needed only before Open, Fetched, Reread, Drain,
 // Progress and the settling of a failure, and at the Deadline.
-func (s *Scheduler) Timed() bool {
-	return s.cfg.Limiter != nil || s.cfg.BatchWait > 0 || s.cfg.Latest.delays()
-}
+func (s *Scheduler) Timed() bool { return s.timed }
 
 // Advance sets the time, and acts on all that is due by then.
 func (s *Scheduler) Advance(now time.Duration) {
