@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/records"
@@ -52,17 +51,10 @@ type cursor struct {
 	round       int64     // its poller's, when it last brought data
 
 	lastRead, lastData, lastAnswer time.Time
+	answered                       bool // at least once, so end is known
 	checkingEnd                    bool
 	recovering                     bool // from an answer that put its position in doubt; it is not fetched for meanwhile
 	outage                         outage
-}
-
-// chunk is one partition's part of one answer.
-type chunk struct {
-	batches []byte // those not yet read to their end
-	aborted []records.Aborted
-	size    int
-	end     int64
 }
 
 // read is driver.Lease's Fetch.
@@ -205,7 +197,8 @@ func (c *cursor) advance(first *chunk, position int64) {
 	}
 	if position >= first.end {
 		c.chunks[0], c.chunks = nil, c.chunks[1:]
-		c.packed, f.packed = c.packed-first.size, f.packed-first.size
+		c.packed, f.packed = c.packed-cap(first.buffer), f.packed-cap(first.buffer)
+		first.recycle()
 		c.wakePoller()
 	}
 }
@@ -245,7 +238,7 @@ func (c *cursor) discard() {
 
 func (c *cursor) add(more *chunk) {
 	c.chunks, c.next = append(c.chunks, more), more.end
-	c.packed, c.f.packed = c.packed+more.size, c.f.packed+more.size
+	c.packed, c.f.packed = c.packed+cap(more.buffer), c.f.packed+cap(more.buffer)
 	if !c.reading && len(c.chunks) == 1 {
 		c.lastRead = time.Now() // its reader gets a moment to come for it
 	}
@@ -313,17 +306,4 @@ func (c *cursor) recover(from int64) {
 		c.lease.end(pastEnd)
 	}
 	c.wakePoller()
-}
-
-var messageSlices = sync.Pool{New: func() any { return new([]driver.Message) }}
-
-func borrowMessages() *[]driver.Message {
-	msgs, _ := messageSlices.Get().(*[]driver.Message)
-	return msgs
-}
-
-func returnMessages(msgs *[]driver.Message) {
-	clear(*msgs)
-	*msgs = (*msgs)[:0]
-	messageSlices.Put(msgs)
 }

@@ -70,7 +70,7 @@ func (f *fetcher) open(l *lease, lane lane, from int64, read history) *cursor {
 	now := time.Now()
 	c := &cursor{
 		f: f, lease: l, queue: l.owner.queue, arrived: make(chan struct{}, 1),
-		lane: lane, history: read, position: from, next: from, end: from, lastData: now, lastAnswer: now,
+		lane: lane, history: read, position: from, next: from, end: from, lastAnswer: now,
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -166,7 +166,7 @@ func (f *fetcher) watchEnds() {
 	for retry.Sleep(f.alive, endCheckEvery) {
 		f.mu.Lock()
 		for _, c := range f.cursors {
-			if c.lane != rereadLane && !c.checkingEnd && time.Since(c.lastAnswer) > endCheckEvery {
+			if c.lane == busyLane && !c.checkingEnd && time.Since(c.lastAnswer) > endCheckEvery {
 				c.checkingEnd = true
 				f.background.Go(c.checkEnd)
 			}

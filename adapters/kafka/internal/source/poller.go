@@ -1,7 +1,6 @@
 package source
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -21,7 +20,7 @@ const (
 	// out a busy partition starts at shortWait, and doubles while nothing comes.
 	shortWait = 2 * time.Millisecond
 	busyWait  = 100 * time.Millisecond
-	idleWait  = time.Second
+	idleWait  = 2 * time.Second
 	// idleAfter is how long a partition has had nothing when it moves to the idle lane.
 	idleAfter = 2 * time.Second
 	// idlePace, for each partition in it, spaces out the polls of the idle lane, which cost the broker by their length.
@@ -29,7 +28,7 @@ const (
 
 	// Bounds of a partition's share of the budget, and of one answer.
 	leastShare  = 16 << 10
-	mostShare   = 1 << 20
+	mostShare   = 2 << 20
 	mostInReply = 8 << 20
 
 	// followFor is how long a follower is read before its leader is asked again, and shunned after it has failed.
@@ -151,7 +150,7 @@ func (p *poller) choose(next *poll) (share int) {
 			continue
 		}
 		// The idle lane takes a cursor only as it polls, so that no partition is left unwatched.
-		if c.lane == busyLane && c.next >= c.end && len(c.chunks) == 0 && now.Sub(c.lastData) > idleAfter {
+		if c.lane == busyLane && c.answered && c.next >= c.end && len(c.chunks) == 0 && now.Sub(c.lastData) > idleAfter {
 			if p.lane == idleLane {
 				c.lane = idleLane
 			} else {
@@ -213,9 +212,7 @@ func (p *poller) send(poll *poll) (progress bool) {
 		for i := range topic.Partitions {
 			answer := &topic.Partitions[i]
 			if a, ok := asked[key{topic.TopicID, topic.Topic, answer.Partition}]; ok {
-				// A copy, or a partition that is stuck would keep the whole answer alive.
-				answer.RecordBatches = bytes.Clone(answer.RecordBatches)
-				progress = p.accept(a, answer, now) || progress
+				progress = p.accept(a, answer, newChunk(answer), now) || progress
 			}
 		}
 	}
@@ -243,7 +240,7 @@ func (p *poller) fail(a ask, err error, now time.Time) {
 	p.f.report("fetch", err)
 }
 
-func (p *poller) accept(a ask, answer *kmsg.FetchResponseTopicPartition, now time.Time) (progress bool) {
+func (p *poller) accept(a ask, answer *kmsg.FetchResponseTopicPartition, fetched *chunk, now time.Time) (progress bool) {
 	f := p.f
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -269,15 +266,15 @@ func (p *poller) accept(a ask, answer *kmsg.FetchResponseTopicPartition, now tim
 		f.move(a.cursor, answer.PreferredReadReplica)
 	default:
 		a.outage.note(nil)
-		a.lastAnswer, a.end = now, answer.LastStableOffset
-		return p.keep(a, answer, now)
+		a.answered, a.lastAnswer, a.end = true, now, answer.LastStableOffset
+		return fetched != nil && p.keep(a, fetched, now)
 	}
 	return false
 }
 
-// keep gives the cursor the answer's whole batches. It needs the lock.
-func (p *poller) keep(a ask, answer *kmsg.FetchResponseTopicPartition, now time.Time) (progress bool) {
-	read, end, rest := a.history, a.from, answer.RecordBatches
+// keep gives the cursor the chunk's whole batches. It needs the lock.
+func (p *poller) keep(a ask, fetched *chunk, now time.Time) (progress bool) {
+	read, end, rest := a.history, a.from, fetched.batches
 	for {
 		batch, after, err := records.Cut(rest)
 		if err != nil && end == a.from {
@@ -297,9 +294,9 @@ func (p *poller) keep(a ask, answer *kmsg.FetchResponseTopicPartition, now time.
 	if end == a.from {
 		return false
 	}
-	size := len(answer.RecordBatches)
-	a.history, a.round, a.lastData, p.typical = read, p.round, now, (7*p.typical+size)/8
-	a.add(&chunk{batches: answer.RecordBatches[:size-len(rest)], aborted: answer.AbortedTransactions, size: size, end: end})
+	a.history, a.round, a.lastData, p.typical = read, p.round, now, (7*p.typical+len(fetched.batches))/8
+	fetched.batches, fetched.end = fetched.batches[:len(fetched.batches)-len(rest)], end
+	a.add(fetched)
 	if a.lane == idleLane {
 		a.lane = busyLane
 		a.wakePoller()

@@ -77,8 +77,6 @@ func (g *group) watchSession() {
 			g.probe(memberID)
 			fault = g.fetcher.fault()
 		}
-		// Nobody else takes the errors that franz-go queues for a poll.
-		g.client.PollFetches(nil) //nolint:staticcheck // franz-go's way to not wait
 		g.mu.Lock()
 		for _, o := range g.owned {
 			fault = cmp.Or(fault, o.outage.lasting())

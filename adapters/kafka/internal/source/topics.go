@@ -68,6 +68,8 @@ func (t *topics) watch() {
 			t.member.report("looking up the topics", err)
 		}
 		t.member.fetcher.place()
+		// Nobody else takes the errors that franz-go queues for a poll.
+		t.member.group.client.PollFetches(nil) //nolint:staticcheck // franz-go's way to not wait
 		pause.Wait(alive)
 	}
 }
