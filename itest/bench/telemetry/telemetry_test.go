@@ -12,9 +12,20 @@ import (
 
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 	"github.com/evenkeel/evenkeel/orderly/orderlytest"
 	"github.com/evenkeel/evenkeel/telemetry"
 )
+
+// discarding keeps only samples. Storing every message would cost more than what is measured.
+type discarding struct{ *orderlytest.Sink }
+
+func (s discarding) Writer(topic string, queue int) driver.Writer {
+	if topic == "sample" {
+		return s.Sink.Writer(topic, queue)
+	}
+	return func(context.Context, driver.Batch) []driver.SinkError { return nil }
+}
 
 func must(b *testing.B, err error) {
 	if err != nil {
@@ -25,7 +36,7 @@ func must(b *testing.B, err error) {
 // timed gives the time for each message, of which a step has perStep.
 func timed(b *testing.B, name string, perStep int, step, finish func(context.Context) error) measure.Contender {
 	return measure.Contender{Name: name, Run: func() float64 {
-		const messages = 50_000
+		const messages = 200_000
 		began := time.Now()
 		for range messages / perStep {
 			must(b, step(b.Context()))
@@ -44,7 +55,7 @@ func BenchmarkOverhead(b *testing.B) {
 		})
 		must(b, err)
 		broker := orderlytest.NewBroker("t", "sample")
-		plain, err := orderly.NewProducer(broker.NewSink(orderlytest.SinkConfig{}), orderly.ProducerConfig{})
+		plain, err := orderly.NewProducer(discarding{broker.NewSink(orderlytest.SinkConfig{})}, orderly.ProducerConfig{})
 		must(b, err)
 		traced, msg := instruments.Producer(plain), orderly.Message{Topic: "t", Key: []byte("k"), Value: make([]byte, 100)}
 		b.Run(sampler.Description()+"/send", func(b *testing.B) {
