@@ -162,10 +162,12 @@ func TestAdminTurnsToABrokerThatItCanReach(t *testing.T) {
 	answerAdmin(fake, &kmsg.ListPartitionReassignmentsResponse{})
 	answerAdmin(fake, &kmsg.CreateTopicsResponse{})
 	for i, unreachable := range fake.ListenAddrs() {
+		var refused atomic.Int64
 		admin, err := kafka.NewAdmin(kafka.AdminConfig{
 			Brokers: fake.ListenAddrs(),
 			Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 				if address == unreachable {
+					refused.Add(1)
 					return nil, errors.New("no route")
 				}
 				return new(net.Dialer).DialContext(ctx, network, address)
@@ -176,8 +178,8 @@ func TestAdminTurnsToABrokerThatItCanReach(t *testing.T) {
 		}
 		_, err = admin.Cluster(t.Context())
 		plan := kafka.TopicPlan{Topic: "seeded", Layout: replica.Layout{{0}}}
-		if err := errors.Join(err, admin.CreateTopic(t.Context(), plan, nil), admin.Close()); err != nil {
-			t.Errorf("without broker %d: %v", i, err)
+		if err := errors.Join(err, admin.CreateTopic(t.Context(), plan, nil), admin.Close()); err != nil || refused.Load() == 0 {
+			t.Errorf("without broker %d: %d dials refused, and error %v", i, refused.Load(), err)
 		}
 	}
 }
