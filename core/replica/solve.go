@@ -38,7 +38,9 @@ func (pr *problem) chooseLeaders(placed table) *solution {
 		s.leaders[p] = row[0]
 	}
 	task := pr.leaderTask(&leaderRules{pr.current, placed}, s.leaders)
-	task.Fixed = func(p int32) bool { return len(placed.row(p)) == 1 || pr.minimal && s.leaders[p] == pr.current.row(p)[0] }
+	task.Fixed = func(p int32) bool {
+		return len(placed.row(p)) == 1 || pr.minimal && s.leaders[p] == pr.current.row(p)[0]
+	}
 	s.leaderSpread = level.Level(task)
 	s.newLeaders = pr.countNewLeaders(s.leaders)
 	if pr.unborn {
