@@ -180,9 +180,10 @@ func TestLargerRouteIsLeftUnused(t *testing.T) {
 		s := newFakeServer(t, 0)
 		var sent []string
 		s.override(func(request *remoting.Command) *remoting.Command {
-			if request.Code == fakeSendBatch {
+			switch request.Code {
+			case fakeSendBatch:
 				sent = append(sent, request.Fields["n"]+request.Fields["e"])
-			} else if request.Code == fakeRoute {
+			case fakeRoute:
 				return fakeBody(`{"brokerDatas":[%s,{"brokerName":"b","brokerAddrs":{0:"b:1"}}],"queueDatas":[`+
 					`{"brokerName":"a","perm":6,"readQueueNums":8,"writeQueueNums":8},{"brokerName":"b","perm":6,"readQueueNums":8,"writeQueueNums":8},`+
 					`{"brokerName":"c","perm":6,"readQueueNums":8,"writeQueueNums":8}]}`, fakeBrokerData)

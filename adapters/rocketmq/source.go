@@ -80,13 +80,13 @@ func (c SourceConfig) check() (checked source.Config, err error) {
 		checked.Strategy = allocate.Stable()
 	}
 	if _, err := allocation.New(checked.Strategy, checked.Allocation); err != nil {
-		return checked, fmt.Errorf("Strategy or Allocation: %w", err) //nolint:staticcheck // a field's name
+		return checked, fmt.Errorf("Strategy or Allocation: %w", err)
 	}
 	switch checked.Cluster, err = c.Client.check(c.NameServers); {
 	case err != nil:
 		return checked, err
 	case c.Broadcasting:
-		return checked, errors.New("Broadcasting cannot keep order, since a queue's lock goes to one member of a group; " +
+		return checked, errors.New("Broadcasting cannot keep order, since a queue's lock goes to one member of a group; " + //nolint:staticcheck // a field's name
 			"give each instance a Group of its own instead, and each gets every message")
 	case checked.LockTimeout < time.Second:
 		return checked, fmt.Errorf("LockTimeout is %v; it must be at least 1s", c.LockTimeout)

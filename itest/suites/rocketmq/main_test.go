@@ -27,7 +27,7 @@ const (
 
 const oldest, newest = "4.9.7", "5.5.1"
 
-var wide = flag.Bool("wide", false, "also test an acting master, and conformance on 5.3.3, through the proxy and on each setup of replicas")
+var wide = flag.Bool("wide", false, "also test rarer settings, and conformance on 5.3.3, through the proxy and on each setup of replicas")
 
 // Each cluster starts when the first test asks for it.
 var (

@@ -58,6 +58,17 @@ func TestVersions(t *testing.T) {
 	if !*wide {
 		return
 	}
+	t.Run("ResetByRequest", func(t *testing.T) {
+		operatorsTools(t, own(t, itest.RocketMQConfig{Version: newest, Settings: map[string]string{"useServerSideResetOffset": "false"}}))
+	})
+	t.Run("ACL1", func(t *testing.T) {
+		tp := own(t, itest.RocketMQConfig{Version: oldest, TLS: true, Credentials: itest.Credentials{User: accessKey, Password: secretKey}}).newTopic(2)
+		tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(10, 5)...)
+		tp.join(orderly.ConsumerConfig{}, tp.checked(0))
+		tp.verify()
+		tp.source.Client.Credentials.SecretKey = "wrong"
+		wantError(t, tp.consumeError(), "signature")
+	})
 	for name, cfg := range map[string]itest.RocketMQConfig{
 		"5.3.3":      {},
 		"Proxy":      {Version: newest, RemotingProxy: true, Brokers: 2},
@@ -76,7 +87,9 @@ func TestVersions(t *testing.T) {
 func conform(t *testing.T, c cluster) {
 	h := harness.RocketMQAt(c.NameServers()[0], c.BrokerNames(), shortLock)
 	h.CreateTopic = harness.RocketMQ(c.RocketMQ, shortLock).CreateTopic
-	h.GrowTopic = harness.RocketMQ(c.RocketMQ, shortLock).GrowTopic
+	if !c.proxied { // which shows a new route only later
+		h.GrowTopic = harness.RocketMQ(c.RocketMQ, shortLock).GrowTopic
+	}
 	h.Restart = func(ctx context.Context) error {
 		if err := c.Brokers()[0].Stop(ctx); err != nil {
 			return err
@@ -148,7 +161,7 @@ func startPositions(t *testing.T, c cluster) {
 
 	send(producer, "d", "0", "1")
 	want := []string{"d", "d"}
-	if !c.proxied { // which keeps a route for 20 s
+	if !c.proxied { // which shows a new route only later
 		must(t, c.CreateTopic(patient(t), itest.RocketMQTopic{Name: tp.name, Queues: 3}))
 		tp.sink.Layout["broker-a"] = 3
 		send(tp.producer(orderly.ProducerConfig{Selector: route.Modulo}), "e", "2")
@@ -206,8 +219,10 @@ func filters(t *testing.T, c cluster) {
 	}
 	equal(t, "what SQL selects", values(bySQL.awaitHandled(5)), []string{"590", "592", "594", "596", "598"})
 
-	if !c.proxied { // which checks no filter
-		tp.source.SQL[tp.name] = "region == 'eu' &&"
+	tp.source.Group, tp.source.SQL[tp.name] = uniqueName(), "region == 'eu' &&"
+	if c.proxied { // which checks no filter
+		tp.join(orderly.ConsumerConfig{}, nil).awaitHandled(messages)
+	} else {
 		wantError(t, tp.consumeError(), "does not compile")
 	}
 }

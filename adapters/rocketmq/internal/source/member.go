@@ -51,9 +51,9 @@ type member struct {
 	// searchRefused says that the credentials may not look offsets up by time.
 	searchRefused atomic.Bool
 
-	// starting is held while a new group's first offsets are saved, which startApplied then records.
-	starting     chan struct{}
-	startApplied bool
+	// starting is held while a new group's first offsets are saved. hasRun says that the group is known not to be new.
+	starting chan struct{}
+	hasRun   atomic.Bool
 
 	// claims includes those that are still draining. Only the member's goroutine changes it, under claimsMu.
 	claims   map[remoting.Queue]*claim

@@ -29,9 +29,9 @@ func (l *lease) applyStart(ctx context.Context) error {
 		return ctx.Err()
 	}
 	var err error
-	if !m.startApplied {
+	if !m.hasRun.Load() {
 		err = m.startNewGroup(ctx)
-		m.startApplied = err == nil
+		m.hasRun.CompareAndSwap(false, err == nil)
 	}
 	<-m.starting
 	if err != nil {
@@ -48,7 +48,9 @@ func (l *lease) applyStart(ctx context.Context) error {
 }
 
 func (l *lease) hasSaved(ctx context.Context) (bool, error) {
-	return l.puller.Conn.HasSaved(ctx, l.puller.Group, l.queue)
+	saved, err := l.puller.Conn.HasSaved(ctx, l.puller.Group, l.queue)
+	l.member.hasRun.CompareAndSwap(false, saved) // which outlasts offsets that go with a deleted topic
+	return saved, err
 }
 
 // startNewGroup looks for saved offsets only after it has found its own. So if two members both find none, neither
