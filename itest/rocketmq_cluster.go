@@ -1,6 +1,7 @@
 package itest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -139,8 +140,8 @@ func (r *RocketMQ) startProxy(ctx context.Context) (err error) {
 	n.Container, err = r.pod.create(ctx, process{
 		command: rocketMQJava("", append(r.javaFlags(r.cfg.FullSpeed), "org.apache.rocketmq.proxy.ProxyStartup", "-pc", configDir+"/proxy.json")),
 		files: map[string]string{"proxy.json": fmt.Sprintf(
-			`{"rocketMQClusterName":%q,"namesrvAddr":%q,"remotingAccessAddr":%q,"remotingListenPort":%d}`,
-			rocketMQCluster, r.nameServer.addr(), loopback, r.proxy)},
+			`{"rocketMQClusterName":%q,"namesrvAddr":%q,"remotingAccessAddr":%q,"remotingListenPort":%d,"channelExpiredTimeout":%s}`,
+			rocketMQCluster, r.nameServer.addr(), loopback, r.proxy, cmp.Or(r.cfg.Settings["channelExpiredTimeout"], "120000"))},
 	})
 	if err != nil {
 		return wrap("start "+n.name, err)

@@ -318,3 +318,18 @@ func wantErrorText(t *testing.T, err error, text string) {
 		t.Errorf("got the error %v, want one that says %q", err, text)
 	}
 }
+
+func TestLeaveDoesNotOvertakeAHeartbeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		r := s.consume(s.sourceConfig(), nil)
+		s.answer(fakeHeartbeat, nil)
+		time.Sleep(refreshEvery + time.Millisecond)
+		s.wantIntercepted(fakeHeartbeat)
+		go r.source.Close()
+		time.Sleep(3 * time.Second)
+		s.wantSeen(fakeLeave, 0)
+		r.stop()
+		s.wantSeen(fakeLeave, 1)
+	})
+}

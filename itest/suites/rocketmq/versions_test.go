@@ -90,6 +90,8 @@ func conform(t *testing.T, c cluster) {
 	if !c.proxied { // which shows a new route only later
 		h.GrowTopic = harness.RocketMQ(c.RocketMQ, shortLock).GrowTopic
 	}
+	// 4.x keeps a member whose heartbeat arrived just as its connection closed for 120 s, whatever its settings.
+	h.Patience = 2 * patience
 	h.Restart = func(ctx context.Context) error {
 		if err := c.Brokers()[0].Stop(ctx); err != nil {
 			return err
@@ -300,6 +302,11 @@ func addedTopic(t *testing.T, c cluster) {
 func throughTheProxy(t *testing.T, c cluster) {
 	normal, fifo := c.newTopic(4), c.describe(uniqueName(), 4)
 	c.mqadmin("updateTopic", "-c", "DefaultCluster", "-t", fifo.name, "-r", "4", "-w", "4", "-a", "+message.type=FIFO")
+	await(t, "the proxy to know the topic", func() bool {
+		_, err := c.dial(c.NameServers()[0]).Do(patient(t), remoting.Command{Code: 105, Fields: remoting.Fields{"topic": fifo.name}})
+		time.Sleep(200 * time.Millisecond)
+		return err == nil
+	})
 	for _, tp := range []*topic{normal, fifo} {
 		backlog := tp.numbered(100, 100)
 		for i := range backlog {

@@ -122,8 +122,11 @@ func (s *Sink) verify(ctx context.Context, topic string, layout *cluster.Layout)
 			return driver.GiveUp, fmt.Errorf("consumers read only %d of its %d queues on broker %q", placement.ReadQueues, count, broker)
 		}
 	}
+	if len(route) == 0 && proxied { // every live broker has a topic of its own name
+		up = slices.ContainsFunc(brokers, func(broker string) bool { return s.routes.Get(ctx, broker, 0).Err == nil })
+	}
 	switch {
-	case len(route) == 0 && (up || proxied):
+	case len(route) == 0 && up:
 		return driver.GiveUp, errors.New("it does not exist; create it first")
 	case !up:
 		return driver.Retry, fmt.Errorf("no broker of its layout %q is up; these have the topic: %q, and these are up: %q",

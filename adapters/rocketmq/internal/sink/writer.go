@@ -30,6 +30,9 @@ type doubt struct {
 	stored remoting.Receipt
 }
 
+// wantsType has how a proxy asks for a send of each type, by Destination.FIFO.
+var wantsType = map[bool]string{false: "expected type is NORMAL", true: "expected type is FIFO"}
+
 // routeAgeAfterFailure lets the queues of a topic share a look-up.
 const routeAgeAfterFailure = time.Second
 
@@ -82,7 +85,7 @@ func (w *writer) send(ctx context.Context, batch driver.Batch) driver.SinkError 
 			"the message takes %d bytes with its properties, and MaxMessageSize is %d", len(body), limit)}
 	}
 	stored, err := w.conn.Send(ctx, w.to, born, body)
-	if remoting.RefusedWith(err, remoting.MessageIllegal, "TopicMessageType") { // only a refusal tells a topic's type
+	if remoting.RefusedWith(err, remoting.MessageIllegal, wantsType[!w.to.FIFO]) { // only a refusal tells a topic's type
 		w.to.FIFO = !w.to.FIFO
 		stored, err = w.conn.Send(ctx, w.to, born, body)
 	}
@@ -135,6 +138,8 @@ func classify(err error) driver.SinkError {
 	case unconfirmed(err):
 		err = fmt.Errorf("the master has the messages; waiting for its flush or its replica: %w", err)
 	case is(remoting.SystemBusy, "PC_SYNCHRONIZED"): // also how DLedger reports a missing quorum, after storing
+	case is(remoting.MessageIllegal, "expected type is UNSPECIFIED"), is(remoting.TopicNotExist, "No topic route info"):
+		return driver.SinkError{Err: fmt.Errorf("the proxy cannot reach the broker: %w", err), Remedy: driver.Retry}
 	case is(remoting.MessageIllegal, "TopicMessageType"):
 		return driver.SinkError{Err: fmt.Errorf("the topic's message.type must be NORMAL, FIFO or MIXED: %w", err), Remedy: driver.GiveUp}
 	case is(remoting.MessageIllegal, ""), is(remoting.SystemError, "size exceeded"):

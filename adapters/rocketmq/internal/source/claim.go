@@ -192,13 +192,22 @@ func (c *claim) lockedAtReplica(ctx context.Context) bool {
 // lock waits a little for its reply even when ctx ends. Brokers work on requests in parallel, so an unlock that was
 // sent at once could overtake it, and leave the queue locked with no reader.
 func (c *claim) lock(ctx context.Context, conn *remoting.Conn) (bool, error) {
-	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	lingering, cancel := linger(ctx, driver.SaveTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() {
-		retry.Sleep(lingering, driver.SaveTimeout)
-		cancel()
-	})()
 	return conn.Lock(lingering, remoting.LockRequest{Member: c.member.identity, Queue: c.queue})
+}
+
+// linger returns a context that ends d after ctx does.
+func linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		retry.Sleep(lingering, d)
+		cancel()
+	})
+	return lingering, func() {
+		stop()
+		cancel()
+	}
 }
 
 func (c *claim) renew(l *lock, conn *remoting.Conn) {

@@ -14,6 +14,7 @@ import (
 	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/internal/wake"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // link keeps a member connected to one master, and in the group there.
@@ -80,6 +81,10 @@ func (l *link) connect(connected, staying context.Context) error {
 		return err
 	}
 	defer conn.Close()
+	// No heartbeat goes out before the broker has answered: it could arrive long after we have given the connection up.
+	if _, _ = conn.Members(staying, m.cfg.Group); !alive(conn) {
+		return context.Cause(conn.Alive())
+	}
 	m.lookUpRoutes(staying) // see updateView
 	if err := l.keepJoined(staying, conn); staying.Err() == nil {
 		return err
@@ -132,7 +137,10 @@ func (l *link) keepJoined(ctx context.Context, conn *remoting.Conn) error {
 func (l *link) members(ctx context.Context, conn *remoting.Conn, beat bool) ([]string, error) {
 	m := l.member
 	if beat {
-		if err := conn.Heartbeat(ctx, m.identity, m.subscriptions(), m.started.UnixMilli()); err != nil {
+		// A broker that works on a heartbeat after the leave or the close keeps the member, and its share, for minutes.
+		lingering, cancel := linger(ctx, driver.SaveTimeout)
+		defer cancel()
+		if err := conn.Heartbeat(lingering, m.identity, m.subscriptions(), m.started.UnixMilli()); err != nil {
 			return nil, err
 		}
 	}
