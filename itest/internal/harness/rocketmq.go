@@ -30,7 +30,9 @@ func RocketMQ(cluster *itest.RocketMQ, lock time.Duration) conformance.Harness {
 		brokers := slices.Collect(maps.Keys(layout(cluster.BrokerNames(), queues)))
 		return cluster.CreateTopic(ctx, itest.RocketMQTopic{Name: topic, Queues: queues / len(brokers), Brokers: brokers})
 	}
-	h.GrowTopic = func(ctx context.Context, topic string, queues int) error { return h.CreateTopic(ctx, topic, queues, nil) }
+	h.GrowTopic = func(ctx context.Context, topic string, queues int) error {
+		return h.CreateTopic(ctx, topic, queues, nil)
+	}
 	return h
 }
 
