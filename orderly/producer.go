@@ -114,8 +114,8 @@ func (p *Producer) submit(ctx context.Context, c *sendCall, msgs []Message) {
 	}
 }
 
-// SendAsync queues the message and returns. It waits only for room in the buffer, and for a topic's first look-up. It
-// does not wait for a queue that is down while others are up: that is [ErrQueueDown].
+// SendAsync queues the message and returns. It waits only for room in the buffer, and for a topic's first look-up. A queue
+// that is down runs out of room before the others do.
 //
 // If it returns nil, done is later called with nil or a *[SendError]; done may be nil. Calls of done may overlap,
 // and they hold up their queue, so done must not wait for this Producer. A panic in done is logged. If the message
@@ -140,7 +140,7 @@ func (p *Producer) SendAsync(ctx context.Context, msg Message, done func(error))
 
 // awaitRoom returns the message's queue once it may be added there. It needs the lock, and lets go of it while it waits.
 func (p *Producer) awaitRoom(ctx context.Context, t *sendTopic, msg *Message, async bool) (*sendQueue, error) {
-	const lookAgain = 250 * time.Millisecond // whether the queue is down by now, or up again
+	const lookAgain = 250 * time.Millisecond // whether a queue is up again
 	for {
 		if err := p.usable(ctx); err != nil {
 			return nil, err
@@ -149,13 +149,6 @@ func (p *Producer) awaitRoom(ctx context.Context, t *sendTopic, msg *Message, as
 		q, room, err := t.Place(msg, async)
 		if room || err != nil {
 			return q, err
-		}
-		if q != nil && async && q.DownAlone(time.Now()) {
-			err := q.Explain(fmt.Errorf("%w (topic %q, queue %d)", ErrQueueDown, t.Name, q.ID))
-			if t.refusals.Allow() {
-				p.cfg.Logger.Error("orderly: refusing asynchronous sends to a queue that is down", "error", err)
-			}
-			return nil, err
 		}
 		// The senders of a failing queue may be many, and the other queues' writes free nothing for them.
 		event := p.life.Done()

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -72,7 +73,7 @@ func toQueue(queue int) orderly.Message {
 	return orderly.Message{Topic: "t", Key: strconv.AppendInt(nil, int64(queue), 10), Value: make([]byte, 99)}
 }
 
-func TestOneSenderGoesOnPastABrokerThatIsDown(t *testing.T) {
+func TestSendsGoOnPastABrokerThatIsDown(t *testing.T) {
 	for name, cfg := range map[string]orderly.ProducerConfig{"messages": {Buffer: 1000}, "bytes": {BufferBytes: 100_000}} {
 		for _, silent := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, silent), func(t *testing.T) {
@@ -81,36 +82,30 @@ func TestOneSenderGoesOnPastABrokerThatIsDown(t *testing.T) {
 					sink.silent = silent
 					sink.downBelow.Store(2)
 					p := newProducer(t, sink, cfg)
-					var accepted int64
-					sendAll := func() time.Duration {
-						began := time.Now()
-						for i := range 12_000 {
-							switch err := p.SendAsync(t.Context(), toQueue(i%6), nil); {
-							case i%6 >= 2:
-								equal(t, "send to a healthy queue", err, nil)
-							case err == nil:
-								accepted++
-							default:
-								is(t, err, orderly.ErrQueueDown)
-							}
+					var accepted atomic.Int64
+					var down sync.WaitGroup
+					down.Go(func() {
+						for i := range 4000 {
+							equal(t, "send to a queue that is down", p.SendAsync(t.Context(), toQueue(i%2), nil), nil)
+							accepted.Add(1)
 						}
-						return time.Since(began)
-					}
-					if took := sendAll(); took > 6*time.Second {
-						t.Errorf("the sender was held up for %v", took)
-					}
+					})
+					pass(time.Minute)
 					// 8,000 messages pass through a reserve of some 200 in 40 round trips.
-					if took := sendAll(); took > 150*time.Millisecond {
+					began := time.Now()
+					for i := range 8000 {
+						equal(t, "send to a healthy queue", p.SendAsync(t.Context(), toQueue(2+i%4), nil), nil)
+					}
+					if took := time.Since(began); took > 150*time.Millisecond {
 						t.Errorf("the healthy queues took %v", took)
 					}
-					if accepted < 500 || accepted > 1000 {
-						t.Errorf("%d messages are held for the queues that are down", accepted)
+					if n := accepted.Load(); n < 500 || n > 1000 {
+						t.Errorf("%d messages are held for the queues that are down", n)
 					}
 					sink.downBelow.Store(0)
+					down.Wait()
 					equal(t, "flush", p.Flush(t.Context()), nil)
-					counts := sink.counts()
-					equal(t, "stored late", counts[0]+counts[1], accepted)
-					equal(t, "stored at once", fmt.Sprint(counts[2:]), "[4000 4000 4000 4000]")
+					equal(t, "stored", fmt.Sprint(sink.counts()), "[2000 2000 2000 2000 2000 2000]")
 				})
 			})
 		}

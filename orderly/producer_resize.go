@@ -100,7 +100,7 @@ func (p *Producer) check(ctx context.Context, t *sendTopic, atOnce bool) {
 		}
 		return
 	}
-	p.buffer.Answered(time.Now())
+	p.buffer.Advance(time.Now())
 	confirmed, used, count := atOnce || actual == t.reported, t.Queues(), t.toUse(actual)
 	t.reported = actual
 	switch {

@@ -368,9 +368,7 @@ func TestRandomPartialFailures(t *testing.T) {
 						confirmed.add(name)
 					}
 				}
-				for errors.Is(p.SendAsync(t.Context(), messages(name)[0], confirm), orderly.ErrQueueDown) {
-					time.Sleep(time.Second)
-				}
+				_ = p.SendAsync(t.Context(), messages(name)[0], confirm)
 			}
 			_ = p.Close(t.Context())
 			equal(t, "confirmed", confirmed.sorted(), sink.stored.sorted())

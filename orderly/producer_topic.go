@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/orderly/driver"
 	"github.com/evenkeel/evenkeel/orderly/internal/outbox"
@@ -17,8 +15,7 @@ import (
 // sendTopic is a topic that a Producer has sent to. The Producer's lock guards it.
 type sendTopic struct {
 	*outbox.Topic[receipt]
-	pinned   int           // by ProducerConfig.Queues, or 0
-	refusals *rate.Limiter // of log lines about a queue that is down
+	pinned int // by ProducerConfig.Queues, or 0
 
 	// These belong to the checks of the queue count; see producer_resize.go.
 	checking   bool // false while the topic is idle
@@ -112,10 +109,9 @@ func (p *Producer) lookUp(name string, l *topicLookup) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if l.err = err; err == nil {
-		t := &sendTopic{pinned: pinned, reported: actual, refusals: rate.NewLimiter(rate.Every(10*time.Second), 1)}
+		t := &sendTopic{pinned: pinned, reported: actual}
 		t.Topic = p.buffer.AddTopic(name, t.toUse(actual))
 		p.topics[name] = t
-		p.buffer.Answered(time.Now())
 		p.startChecks(t)
 	}
 	delete(p.lookups, name)

@@ -17,9 +17,6 @@ var (
 	ErrPredecessor = outbox.ErrPredecessor
 	// ErrTooLarge says that the message is larger than the sink or the broker allows.
 	ErrTooLarge = outbox.ErrTooLarge
-	// ErrQueueDown says that SendAsync did not queue the message, since to wait for its queue would have held up the
-	// caller's sends to the others. The key is not paused. To keep its order, send this message again before later ones.
-	ErrQueueDown = errors.New("orderly: the queue is down, and its part of the buffer is full")
 )
 
 // Outcome is what became of a message that was sent.

@@ -11,8 +11,8 @@ type Sink interface {
 	// Traits describes the sink. It is called once per Producer.
 	Traits() Traits
 
-	// Queues returns how many queues the topic has now. A Producer asks every two seconds while it sends to the topic,
-	// and takes an answer as a sign that the cluster is up. If the count falls, it routes by the new one, so a write to
+	// Queues returns how many queues the topic has now. A Producer asks every two seconds while it sends to the topic.
+	// If the count falls, it routes by the new one, so a write to
 	// a queue that is gone should be a [Retry]. An error is final, unless it is a *[SinkError] whose Remedy is [Retry].
 	Queues(ctx context.Context, topic string) (int, error)
 

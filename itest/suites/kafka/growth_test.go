@@ -174,20 +174,24 @@ func brokerOutOfReachHoldsUpNoOther(t *trial) {
 		},
 	}, orderly.ProducerConfig{Buffer: 1000})
 
-	var stored, refused atomic.Int64
+	var stored, waiting atomic.Int64
 	const each = 10_000
+	toDown := make(chan error, 1)
+	go func() {
+		var err error
+		for ; err == nil && waiting.Load() < 2000; waiting.Add(1) {
+			err = p.SendAsync(t.ctx, t.messages("0", "v")[0], nil)
+		}
+		toDown <- err
+	}()
+	t.await("the silent partition's part of the buffer to fill", func() bool { return waiting.Load() >= 750 })
 	sendAll := func() {
-		for i := range 3 * each {
-			err := p.SendAsync(t.ctx, t.messages(strconv.Itoa(i%3), "v")[0], func(err error) {
-				if err == nil && i%3 != 0 {
+		for i := range 2 * each {
+			t.must(p.SendAsync(t.ctx, t.messages(strconv.Itoa(1+i%2), "v")[0], func(err error) {
+				if err == nil {
 					stored.Add(1)
 				}
-			})
-			if i%3 == 0 && errors.Is(err, orderly.ErrQueueDown) {
-				refused.Add(1)
-			} else {
-				t.must(err)
-			}
+			}))
 		}
 	}
 	sendAll()
@@ -195,10 +199,11 @@ func brokerOutOfReachHoldsUpNoOther(t *trial) {
 	t.await("the switch to be put off", func() bool { return strings.Contains(t.logged(), "cannot be followed yet") })
 	sendAll()
 	t.await("the healthy partitions' messages", func() bool { return stored.Load() == 4*each })
-	if refused.Load() < 2*each-1000 {
-		t.Errorf("only %d messages were refused, so the buffer holds more than it may", refused.Load())
+	if waiting.Load() > 1000 {
+		t.Errorf("%d messages wait, which is more than the buffer may hold", waiting.Load())
 	}
 	heal()
+	t.must(<-toDown)
 	t.must(p.Flush(t.ctx))
 	t.awaitSwitch(p, "3", 3)
 }

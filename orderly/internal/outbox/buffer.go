@@ -56,9 +56,7 @@ type Buffer[R any] struct {
 
 	// held counts unfinished messages and paused keys. room.go explains the rest.
 	held, limit, common, share load
-	// now is the latest time that a call has brought, and answered the latest at which a broker answered. Brokers have
-	// done so with no long gap since answering.
-	now, answered, answering time.Time
+	now                        time.Time // the latest that a call has brought
 }
 
 // Key is a key of a topic.

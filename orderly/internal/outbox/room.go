@@ -41,49 +41,17 @@ func (q *Queue[R]) hasRoom() bool {
 }
 
 const (
-	// A queue is down once its writes have failed for failingFor, which outlasts a planned change of leader, or have
-	// had no answer for silentFor, which outlasts a busy broker.
-	failingFor = time.Second
-	silentFor  = 5 * time.Second
-	// outageAfter is the gap between answers that means that the whole cluster was out of reach.
-	outageAfter = 4 * time.Second
+	// retryAfter is when a queue that failed and then ran empty is given messages again that could go elsewhere.
+	retryAfter = 5 * time.Second
 	// slowAfter is how long a write may take before messages that can go elsewhere do.
 	slowAfter = 2 * time.Second
 )
 
-// Answered notes that a broker has answered a request.
-func (b *Buffer[R]) Answered(now time.Time) {
-	if now.Sub(b.answered) > outageAfter {
-		b.answering = now
-	}
-	b.now, b.answered = now, now
-}
+// Advance brings the time while no write does.
+func (b *Buffer[R]) Advance(now time.Time) { b.now = now }
 
 // Failing reports whether the queue's last write failed and will be tried again.
 func (q *Queue[R]) Failing() bool { return q.lastErr != nil }
-
-// DownAlone reports whether the queue is down while others may well be up, so that to wait for it would hold them up.
-func (q *Queue[R]) DownAlone(now time.Time) bool {
-	b := q.buffer
-	b.now = now
-	// Only the time in which the cluster answered counts against the queue.
-	since := q.trying
-	if b.answering.After(since) {
-		since = b.answering
-	}
-	failing, silent := q.Failing() && q.failed.Sub(since) >= failingFor, q.inFlight && now.Sub(since) >= silentFor
-	if q.trying.IsZero() || b.answered.Sub(since) < failingFor || !failing && !silent {
-		return false
-	}
-	for _, t := range b.topics {
-		for _, other := range t.queues {
-			if other.up() {
-				return true
-			}
-		}
-	}
-	return false
-}
 
 // up reports whether nothing speaks against the queue, which is nil if it has never been used. One that has failed and
 // then run empty gets another chance after a while.
@@ -92,7 +60,7 @@ func (q *Queue[R]) up() bool {
 	case q == nil:
 		return true
 	case q.trying.IsZero():
-		return q.failed.IsZero() || q.buffer.now.Sub(q.failed) >= silentFor
+		return q.failed.IsZero() || q.buffer.now.Sub(q.failed) >= retryAfter
 	default:
 		return q.failed.IsZero() && q.buffer.now.Sub(q.trying) < slowAfter
 	}

@@ -18,7 +18,6 @@ func (q *Queue[R]) Settle(now time.Time, errs []driver.SinkError) (retryErr erro
 			q.conclude(&q.writing.msgs[i], &q.writing.entries[i], nil)
 		}
 		b.batches.put(q.writing)
-		b.Answered(now)
 		q.writing, q.lastStored = nil, written
 		if written.messages == q.batchLimit {
 			q.batchLimit += min(q.batchLimit/8+1, b.cfg.Traits.BatchMessages-q.batchLimit)
