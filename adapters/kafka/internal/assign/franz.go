@@ -26,8 +26,9 @@ type Protocol struct {
 
 // Hooks let the Source follow its joins. franz-go calls them one at a time.
 type Hooks interface {
-	// Joining is called before each join. holding says that the member goes on working on some partitions.
-	Joining(topics []string, holding bool)
+	// Joining is called before each join. owning says that franz-go counts some partitions as the member's, and the
+	// result that the member does go on working on them.
+	Joining(topics []string, owning bool) (holding bool)
 	// Leading is called on the leader with all members' topics, and returns their partitions.
 	Leading(topics []string) []kafkago.Partition
 	// Synced is called with all that the member has been given.
@@ -65,10 +66,10 @@ func (p *Protocol) IsCooperative() bool { return p.cooperative }
 
 // JoinGroupMetadata implements kgo.GroupBalancer.
 func (p *Protocol) JoinGroupMetadata(topics []string, owned map[string][]int32, generation int32) []byte {
-	holding := len(owned) > 0
-	if p.hooks != nil {
-		p.hooks.Joining(topics, holding)
+	if p.hooks != nil && !p.hooks.Joining(topics, len(owned) > 0) {
+		owned = nil // after a sync that failed, a lost partition's claim would look as new as its owner's
 	}
+	holding := len(owned) > 0
 	if p.cooperative && p.stock != nil {
 		return p.stock.JoinGroupMetadata(topics, owned, generation)
 	}

@@ -26,7 +26,7 @@ func (m *measurer) Owned(_ string, partition int) float64 { return m.loads[parti
 func (m *measurer) Seen() []allocate.Queue                { return m.seen }
 func (m *measurer) Planned(g allocate.Group)              { m.planned = append(m.planned, g) }
 func (*measurer) Resumed()                                {}
-func (*measurer) Joining([]string, bool)                  {}
+func (*measurer) Joining(_ []string, owning bool) bool    { return owning }
 func (*measurer) Synced(map[string][]int32, bool)         {}
 
 func (*measurer) Leading([]string) (partitions []kafkago.Partition) {

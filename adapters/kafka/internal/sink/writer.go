@@ -2,11 +2,13 @@ package sink
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/records"
 	"github.com/evenkeel/evenkeel/internal/kafka/client"
@@ -127,7 +129,7 @@ func (w *writer) judge(err error, sent bool) driver.SinkError {
 	case client.Is(err, kafkago.UnknownProducerId, kafkago.InvalidProducerEpoch, kafkago.OutOfOrderSequenceNumber):
 		// The broker has forgotten this writer's earlier batches, and does not have this one.
 		w.newEpoch()
-	case !sent, client.Lasting(err), client.Is(err, kafkago.NotEnoughReplicas, kafkago.UnknownTopicID):
+	case !sent, client.Lasting(err) && !errors.Is(err, kgo.ErrClientClosed), client.Is(err, kafkago.NotEnoughReplicas, kafkago.UnknownTopicID):
 		w.stale = true
 	default:
 		w.stale, w.inDoubt, failure.MaybeStored = true, true, true

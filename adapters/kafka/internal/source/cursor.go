@@ -276,7 +276,9 @@ func (c *cursor) checkEnd() {
 	end, err := c.f.logs.offset(c.f.alive, c.queue, newest)
 	c.f.mu.Lock()
 	defer c.f.mu.Unlock()
-	c.outage.note(err)
+	if err != nil || !c.reading { // while a reader waits, only a fetch can end an outage
+		c.outage.note(err)
+	}
 	if c.checkingEnd = false; err == nil {
 		c.end = end
 	}

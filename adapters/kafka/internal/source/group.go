@@ -30,7 +30,7 @@ type group struct {
 
 	mu         sync.Mutex
 	holding    bool               // the last join was made while partitions were being worked on
-	assignment map[string][]int32 // from the last sync
+	assignment map[string][]int32 // from the last sync; nil if the session has ended since
 	mustRejoin bool
 	owned      map[driver.Queue]*ownership
 	session    session
@@ -97,16 +97,23 @@ func (g *group) retryTimeout(key int16) time.Duration {
 }
 
 // Joining implements assign.Hooks.
-func (g *group) Joining(topics []string, holding bool) {
+func (g *group) Joining(topics []string, owning bool) (holding bool) {
+	<-g.ready
 	g.topics.subscribe(topics)
 	if g.loads != nil {
 		g.loads.joining()
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.holding = holding; g.session == (session{}) {
+	if g.session == (session{}) {
 		g.session.fault = errNotJoined
 	}
+	// franz-go keeps its partitions when a join finds that the group has forgotten the member.
+	if memberID, _ := g.client.GroupMetadata(); g.session.memberID != "" && g.session.memberID != memberID {
+		g.evict(kafkago.UnknownMemberId)
+	}
+	g.holding = owning && g.session.memberID != ""
+	return g.holding
 }
 
 // Leading implements assign.Hooks.
@@ -126,6 +133,9 @@ func (g *group) assigned(_ context.Context, c *kgo.Client, _ map[string][]int32)
 	memberID, generation := c.GroupMetadata()
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.assignment == nil {
+		return
+	}
 	g.enter(memberID)
 	if g.mustRejoin {
 		c.ForceRebalance() // the leader may have held this round's partitions back for our sake

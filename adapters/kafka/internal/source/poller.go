@@ -183,6 +183,7 @@ func (p *poller) send(poll *poll) (progress bool) {
 	}
 	now := time.Now()
 	if err != nil {
+		f.clients[p.lane].ForceMetadataRefresh() // the broker may have a new address, and each client keeps its own list
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		for _, a := range poll.asks {

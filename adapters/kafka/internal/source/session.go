@@ -61,6 +61,7 @@ func (g *group) expire(memberID string, cause error) {
 	defer g.mu.Unlock()
 	if g.session.memberID == memberID && g.alive.Err() == nil {
 		g.evict(cause)
+		g.assignment = nil        // franz-go may have been waiting for a drain to announce it
 		g.client.ForceRebalance() // franz-go may not have noticed, and only a new assignment starts the partitions again
 	}
 }
@@ -141,6 +142,7 @@ func (g *group) probe(memberID string) {
 	case err != nil:
 		err = fmt.Errorf("the group's coordinator does not answer: %w", err)
 		g.report("heartbeat", err)
+		g.client.ForceMetadataRefresh() // it may have a new address
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
