@@ -72,13 +72,14 @@ func (h *Hold) Judge(v View, now time.Time) (ended bool, waitsFor []driver.Queue
 	}
 	h.noteEnds(v)
 	var unfinished, unread []driver.Queue
-	signs := false
+	signs, othersWait := false, false
 	for i := range v.peers {
 		p := &v.peers[i]
 		if p.queue == t.queue {
 			continue
 		}
 		finished := h.finished(p)
+		othersWait = othersWait || p.Held
 		if !finished && h.NeedsBounds() {
 			unfinished = append(unfinished, p.queue)
 		}
@@ -92,7 +93,7 @@ func (h *Hold) Judge(v View, now time.Time) (ended bool, waitsFor []driver.Queue
 	}
 	// A queue that has not been read may start with the old count.
 	mustAsk := len(unread) > 0 && (signs || !t.routing.Checked) && now.Sub(h.firstView) < Patience
-	if (signs || mustAsk) && !h.NeedsBounds() {
+	if (signs || othersWait || mustAsk) && !h.NeedsBounds() {
 		h.doubtful = true
 		return false, nil, nil
 	}
@@ -107,7 +108,12 @@ func (h *Hold) Judge(v View, now time.Time) (ended bool, waitsFor []driver.Queue
 		}
 	case mustAsk:
 		return false, unread, nil
-	case !signs:
+	case signs || othersWait:
+		// This queue need not wait, but others may. Unless they hear of the mark, they wait for all that follows it too.
+		if t.clock <= t.routing.Clock {
+			t.clock, t.clockAt = h.clock, h.Offset
+		}
+	default:
 		h.calm.add(h.mark, t.routing.Checked)
 	}
 	t.pass(h.mark)

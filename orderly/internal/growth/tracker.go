@@ -20,7 +20,7 @@ type Tracker struct {
 	passed  Passed
 	// settlesAt is the offset of the first mark that is Overlap later than routing.LowerAt.
 	settlesAt int64
-	// clock becomes routing.Clock once the queue is finished up to clockAt, which is where it last had to wait.
+	// clock becomes routing.Clock once the queue is finished up to clockAt, the last mark that others may wait to hear of.
 	clock, clockAt int64
 	waiting        bool
 }
@@ -45,6 +45,10 @@ func (t *Tracker) Meet(offset int64, mark Mark, calm *Passed, now func() time.Ti
 	if !changed && calm.covers(mark, r.Checked) {
 		t.pass(mark)
 		return nil
+	}
+	if changed {
+		// The queue's signs of a change may lapse at this very mark, so the same save must say that it waits.
+		t.clockAt, t.waiting = offset, true
 	}
 	return &Hold{
 		Offset: offset, Since: now(), tracker: t, mark: mark, clock: mark.Clock, calm: calm,
