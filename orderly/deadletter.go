@@ -52,12 +52,9 @@ func (p *Producer) DeadLetter(topic string) func(context.Context, Message, error
 			{Key: HeaderDeadAttempts, Value: strconv.AppendInt(nil, int64(msg.Attempt), 10)},
 			{Key: HeaderDeadError, Value: printable(cause)},
 		})
-		// A Send waits out an outage. Failing instead frees the worker, and shows the cause in the Monitor.
-		ctx, cancel := context.WithTimeout(ctx, letterTimeout)
-		defer cancel()
 		for _, headers := range [][]Header{withCause, withOrigin, own} {
 			// The letter gets a new time: Kafka's retention goes by it, and could delete an old one at once.
-			err = p.Send(ctx, Message{Topic: topic, Key: msg.Key, Value: msg.Value, Headers: headers})
+			err = p.sendLetter(ctx, Message{Topic: topic, Key: msg.Key, Value: msg.Value, Headers: headers})
 			if !errors.Is(err, ErrTooLarge) {
 				break
 			}
@@ -67,6 +64,28 @@ func (p *Producer) DeadLetter(topic string) func(context.Context, Message, error
 }
 
 const letterTimeout = 10 * time.Second
+
+// sendLetter is a Send that does not wait out an outage. Failing frees the worker, and shows the cause in the Monitor.
+func (p *Producer) sendLetter(ctx context.Context, letter Message) error {
+	timed, cancel := context.WithTimeout(ctx, letterTimeout)
+	defer cancel()
+	c := newSendCall(1)
+	p.submit(timed, c, []Message{letter})
+	select {
+	case <-c.done:
+		return c.err()
+	case <-timed.Done():
+	}
+	// Give up only after a write has failed, and before the next. A letter cannot be withdrawn during one, so each that
+	// was given up then would be stored in the end.
+	p.mu.Lock()
+	for q := c.firstQueue; c.open > 0 && ctx.Err() == nil && (q.InFlight() || !q.Failing()); {
+		p.unlockedWait(ctx, p.nextChange(), time.After(time.Second))
+	}
+	p.mu.Unlock()
+	p.withdraw(c, contextError(timed))
+	return c.err()
+}
 
 func originHeaders(msg Message) []Header {
 	if first, ok := restore(msg); ok {

@@ -2,11 +2,14 @@ package orderly_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 	"github.com/evenkeel/evenkeel/orderly/orderlytest"
 )
 
@@ -44,6 +47,34 @@ func TestDeadLetterKeepsItsFirstOriginAndTime(t *testing.T) {
 			cause, _ := msg.Header(orderly.HeaderDeadError)
 			equal(t, "cause", string(cause), "on the way to "+topic)
 		}
+	}
+}
+
+func TestDeadLetterGathersNoCopiesInAnOutage(t *testing.T) {
+	// A letter that the broker may have cannot be withdrawn, so it is stored along with the last one.
+	for maybeStored, want := range map[bool]string{false: "a1", true: "a1 a1"} {
+		synctest.Test(t, func(t *testing.T) {
+			sink, back := newFakeSink(), time.Now().Add(time.Hour)
+			sink.fault = func(driver.Batch) []driver.SinkError {
+				if time.Now().After(back) {
+					return nil
+				}
+				time.Sleep(10 * time.Second)
+				return []driver.SinkError{{Err: errBoom, Remedy: driver.Retry, MaybeStored: maybeStored}}
+			}
+			store := newProducer(t, sink, orderly.ProducerConfig{}).DeadLetter("dead")
+			failures := 0
+			for err := errBoom; err != nil; time.Sleep(time.Second) {
+				if err = store(t.Context(), messages("a1")[0], errors.New("bad row")); err != nil {
+					failures++
+					is(t, err, errBoom)
+				}
+			}
+			equal(t, "stored", sink.stored.String(), want)
+			if failures < 100 {
+				t.Errorf("the worker was freed only %d times", failures)
+			}
+		})
 	}
 }
 

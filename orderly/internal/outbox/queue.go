@@ -190,3 +190,6 @@ func (q *Queue[R]) Explain(cause error) error {
 	}
 	return fmt.Errorf("%w, after: %w", cause, q.lastErr)
 }
+
+// InFlight reports whether a write is under way.
+func (q *Queue[R]) InFlight() bool { return q.inFlight }
