@@ -215,6 +215,15 @@ func (c *consumer) wait() error {
 	return c.err
 }
 
+func (c *consumer) returned() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
+
 func (c *consumer) stop() error {
 	c.t.Helper()
 	c.cancel()

@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
+	"github.com/evenkeel/evenkeel/orderly"
 )
 
 func limited(limit int) amqp.Table { return amqp.Table{"x-delivery-limit": limit} }
@@ -133,6 +134,50 @@ func TestADeadLetterExchangeGetsWhatReachesTheLimit(t *testing.T) {
 	q.fill(1)
 	eventually(t, "the consumer goes on", handled.Load)
 	check(t, c.stop())
+}
+
+func TestALongPauseDoesNotUseUpTheDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ ordered, deadLetters bool }{
+		"source": {true, false}, "source with dead letters": {true, true}, "work queue with dead letters": {false, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var q *queue
+			if c.deadLetters {
+				q, _ = newQueueWithDeadLetters(t, rabbit.Quorum, limited(2))
+			} else {
+				q = newQueue(t, rabbit.Quorum, limited(2))
+			}
+			q.fill(3)
+			var source orderly.Source
+			var err error
+			engine := orderly.ConsumerConfig{Control: &orderly.Control{}}
+			if c.ordered {
+				source, err = rabbit.NewQueueSource(rabbit.QueueSourceConfig{Brokers: urls(), Client: steady, Queues: []string{q.name}, AckTimeout: 2 * time.Second})
+			} else {
+				engine.Order = orderly.Unordered
+				source, err = rabbit.NewWorkQueue(rabbit.WorkQueueConfig{Brokers: urls(), Client: steady, Queue: q.name, AckTimeout: 2 * time.Second})
+			}
+			check(t, err)
+			engine.Control.Pause()
+			var seen bodies
+			paused := start(t, engine, func(ctx context.Context, engine orderly.ConsumerConfig) error {
+				return orderly.Consume(ctx, source, func(_ context.Context, msg orderly.Message) error { seen.add(msg.Value); return nil }, engine)
+			})
+			paused.awaitLog("subscribed", 1)
+			time.Sleep(6 * time.Second) // long enough to come near the ack timeout four times
+			if n := paused.logged("subscribed"); n > 1 || paused.returned() {
+				t.Fatalf("it subscribed %d times while it was paused", n)
+			}
+			q.awaitReady(3)
+			q.fill(2)
+			eventually(t, "it shows the pause and the lag", func() bool { state := paused.queueState(); return state.Paused && state.Lag == 5 })
+			engine.Control.Resume()
+			eventually(t, "all are handled", func() bool { return seen.count() == q.sent })
+			check(t, paused.stop())
+		})
+	}
 }
 
 func TestGivingJobsBackSparesALimitThatAPolicySets(t *testing.T) {

@@ -166,6 +166,29 @@ func TestASourceStopsFarFromTheDeliveryLimit(t *testing.T) {
 	s.finish()
 }
 
+func TestLostConnectionsStopASourceFarFromTheDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	for _, group := range []string{"", unique()} {
+		s := newQueue(t, rabbit.Quorum, limited(6)).stream()
+		s.publish(1, 3)
+		network, client := faulty(t)
+		var calls atomic.Int64
+		cfg := rabbit.QueueSourceConfig{Client: client, Group: group, HeartbeatTimeout: time.Hour, HeartbeatInterval: time.Second}
+		c := s.consume(cfg, defaults, func(ctx context.Context, _ orderly.Message) error {
+			calls.Add(1)
+			network.Cut()
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		eventually(t, "it stops or goes too far", func() bool { return calls.Load() > 3 || c.returned() })
+		if err := c.stop(); !errors.Is(err, rabbit.ErrDeliveryLimit) || calls.Load() > 3 {
+			t.Fatalf("in group %q it returned %v after %d deliveries", group, err, calls.Load())
+		}
+		s.consume(rabbit.QueueSourceConfig{}, defaults, nil)
+		s.finish()
+	}
+}
+
 func TestAKeyGoesOnAfterAReject(t *testing.T) {
 	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
 		q, dead := newQueueWithDeadLetters(t, kind, nil)

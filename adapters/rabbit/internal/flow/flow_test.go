@@ -100,6 +100,17 @@ func TestBodiesBeyondTheBudgetWaitTheirTurn(t *testing.T) {
 	}
 }
 
+func TestBodiesThatCouldNotBeSpooledHoldUpNoEarlierOnes(t *testing.T) {
+	w, c := holding(9, 2, 100)
+	w.Add(Arrival[int]{Tag: 3, Consumer: c, Size: 100, Spooled: true}, epoch)
+	w.Add(Arrival[int]{Tag: 4, Consumer: c, Size: 100}, epoch) // the disk was full
+	// Tag 1 is stuck, and tag 2 makes room.
+	w.Save(driver.Progress{Next: 1, Done: []driver.Span{{From: 2, To: 3}}})
+	if got := w.Take(nil, 250); len(got) != 2 {
+		t.Fatalf("took %v", got)
+	}
+}
+
 func TestNothingOvertakesADeliveryThatIsBeingMoved(t *testing.T) {
 	w, c := holding(9, 0, 0)
 	for _, a := range []Arrival[int]{{Tag: 2, Move: true}, {Tag: 3}, {Tag: 1, Move: true}} {

@@ -132,12 +132,12 @@ func (w *Window[T]) ShouldSpool(size, budget int) bool {
 	return w.spooled > 0 || w.bytes > 0 && w.bytes+size > budget
 }
 
-// Take appends the deliveries that are next to be handled, in order. It takes a spooled one only if the budget has
-// room, or if nothing else is being handled.
+// Take appends the deliveries that are next to be handled, in order. It takes a spooled one only if those before it leave
+// room in the budget, or are all finished. Later ones that could not be spooled do not count: waiting cannot free them.
 func (w *Window[T]) Take(out []Arrival[T], budget int) []Arrival[T] {
 	for i, _ := w.index(w.fetched + 1); i < len(w.entries) && !w.stalled; i++ {
 		e := &w.entries[i]
-		if e.state == moving || e.Spooled && w.fetchedBytes > 0 && w.bytes+e.Size > budget {
+		if e.state == moving || e.Spooled && w.fetchedBytes > 0 && w.fetchedBytes+e.Size > budget {
 			break
 		}
 		if w.fetched = e.Tag; e.state == finished {

@@ -1,7 +1,9 @@
 package ordered
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -111,10 +113,15 @@ func (u *userQueue) consume(ctx context.Context, s *session, subscribed func()) 
 	}
 	u.log.Info("rabbit: subscribed")
 	err = sub.Serve(ctx, nil)
+	// A lost connection ends ctx too, and the next session would subscribe again. A stop or a handover only cancels it.
+	cause := cmp.Or(err, context.Cause(ctx))
+	if cause == nil || s.stopping() || errors.Is(cause, context.Canceled) {
+		return err
+	}
 	// One lost connection is no reason to stop, unless the next would drop the message.
-	if most := sub.MostReturns(); err != nil && ctx.Err() == nil && q.Drops() && q.NearLimit(most) && most >= max(min(2, q.DeliveryLimit), 1) {
+	if most := sub.MostReturns(); q.Drops() && q.NearLimit(most) && most >= max(min(2, q.DeliveryLimit), 1) {
 		return retry.Final(fmt.Errorf("%w: queue %q has had it back %d times, and its delivery limit is %d; mend the handler, give the queue a dead-letter exchange, or raise the limit: %w",
-			subscription.ErrDeliveryLimit, u.name, most, q.DeliveryLimit, err))
+			subscription.ErrDeliveryLimit, u.name, most, q.DeliveryLimit, cause))
 	}
 	return err
 }

@@ -190,7 +190,7 @@ func (s *session) consume(ctx context.Context, q allocate.Queue) error {
 }
 
 func (s *session) ended(err error) {
-	unconfirmed := errors.Is(err, subscription.ErrUnconfirmed)
+	unconfirmed := errors.Is(err, subscription.ErrUnconfirmed) && !errors.Is(err, subscription.ErrDeliveryLimit)
 	switch {
 	case err == nil:
 	case unconfirmed && !s.stopping():

@@ -152,7 +152,8 @@ func (s *Subscription) budget() int {
 }
 
 // Serve has the host handle the deliveries, and then closes the channel. It returns nil if the end of ctx was the only
-// reason to stop. If it ends for [ErrAckTimeout], it calls reopen, unless that is nil, before it closes the channel.
+// reason to stop. If it ends for [ErrAckTimeout], it calls reopen, unless that is nil, before it closes the channel;
+// and if the queue has a delivery limit, it does not return while the queue is paused.
 func (s *Subscription) Serve(ctx context.Context, reopen func()) error {
 	revoked, revoke := context.WithCancelCause(ctx)
 	defer revoke(nil)
@@ -194,6 +195,9 @@ func (s *Subscription) Serve(ctx context.Context, reopen func()) error {
 		err = context.Cause(revoked)
 	} else if err != nil && atRisk {
 		err = fmt.Errorf("%w: %w", ErrUnconfirmed, err)
+	}
+	if q := s.spec.Queue; errors.Is(err, ErrAckTimeout) && q.Type == topology.Quorum && q.DeliveryLimit >= 0 {
+		s.awaitResume(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("queue %q: %w", s.spec.Queue.Name, err)
