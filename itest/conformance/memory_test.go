@@ -17,15 +17,13 @@ import (
 	"github.com/evenkeel/evenkeel/orderly/orderlytest"
 )
 
+// TestInMemoryBroker runs one kind at a time, and beside no other test: cases that starve each other lose their sessions.
 func TestInMemoryBroker(t *testing.T) {
-	t.Parallel()
-	var running sync.WaitGroup
 	for name, like := range map[string]orderlytest.Kind{
 		"Kafka": orderlytest.Kafka, "RocketMQ": orderlytest.RocketMQ, "RabbitMQ": orderlytest.RabbitMQ,
 	} {
-		running.Go(func() { t.Run(name, func(t *testing.T) { conformance.Run(t, inMemory(t, like)) }) })
+		t.Run(name, func(t *testing.T) { conformance.Run(t, inMemory(t, like)) })
 	}
-	running.Wait()
 }
 
 func inMemory(t *testing.T, like orderlytest.Kind) conformance.Harness {
