@@ -69,3 +69,17 @@ func TestKeyStuckLongAfterGrowthHoldsUpNoQuietQueue(t *testing.T) {
 		g.unstick(0)
 	})
 }
+
+func TestNewGroupWaitsForAnOldQueueThatIsLongOutOfReach(t *testing.T) {
+	growthTest(t, 1, func(t *testing.T, g *growingTopic) {
+		g.sendOnce()
+		g.count.Store(2)
+		pass(time.Hour)
+		g.sendOnce()
+		start(t, lateQueue{g, 0, time.Now().Add(10 * time.Minute)}, g.config(orderly.ConsumerConfig{}), g.handle)
+		pass(time.Minute)
+		contains(t, g.holds(), "t/0")
+		pass(time.Hour)
+		equal(t, "keys behind", g.behind(), "[]")
+	})
+}

@@ -92,7 +92,9 @@ func (h *Hold) Judge(v View, now time.Time) (ended bool, waitsFor []driver.Queue
 		}
 	}
 	// A queue that has not been read may start with the old count.
-	mustAsk := len(unread) > 0 && (signs || !t.routing.Checked) && now.Sub(h.firstView) < Patience
+	// If this one was still empty when the topic was not, it may have been added, and patience does not run out.
+	patient := h.Offset == 0 && h.clock > 1 || now.Sub(h.firstView) < Patience
+	mustAsk := len(unread) > 0 && (signs || !t.routing.Checked) && patient
 	if (signs || othersWait || mustAsk) && !h.NeedsBounds() {
 		h.doubtful = true
 		return false, nil, nil
