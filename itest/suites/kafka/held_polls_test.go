@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -20,6 +21,8 @@ type heldConn struct {
 	net.Conn
 	polls *heldPolls
 	held  atomic.Bool
+	// interrupted says that the client has cut the read short, which it does with a deadline that has passed.
+	interrupted atomic.Bool
 }
 
 func (p *heldPolls) dial(ctx context.Context, network, address string) (net.Conn, error) {
@@ -36,9 +39,16 @@ func (c *heldConn) Write(request []byte) (int, error) {
 	return len(request), nil
 }
 
+func (c *heldConn) SetReadDeadline(deadline time.Time) error {
+	if !deadline.IsZero() {
+		c.interrupted.Store(time.Until(deadline) <= 0)
+	}
+	return c.Conn.SetReadDeadline(deadline)
+}
+
 func (c *heldConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if c.held.Load() && errors.Is(err, os.ErrDeadlineExceeded) {
+	if c.held.Load() && !c.interrupted.Load() && errors.Is(err, os.ErrDeadlineExceeded) {
 		c.polls.timedOut.Add(1)
 	}
 	return n, err
