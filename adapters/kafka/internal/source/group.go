@@ -32,6 +32,7 @@ type group struct {
 	holding    bool               // the last join was made while partitions were being worked on
 	assignment map[string][]int32 // from the last sync; nil if the session has ended since
 	mustRejoin bool
+	endCheck   context.CancelFunc // of checkResumed; nil until that has begun
 	owned      map[driver.Queue]*ownership
 	session    session
 }
@@ -105,6 +106,9 @@ func (g *group) Joining(topics []string, owning bool) (holding bool) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.endCheck != nil {
+		g.endCheck()
+	}
 	if g.session == (session{}) {
 		g.session.fault = errNotJoined
 	}
@@ -139,6 +143,11 @@ func (g *group) assigned(_ context.Context, c *kgo.Client, _ map[string][]int32)
 	g.enter(memberID)
 	if g.mustRejoin {
 		c.ForceRebalance() // the leader may have held this round's partitions back for our sake
+	}
+	if g.cfg.InstanceID != "" && g.endCheck == nil {
+		ctx, cancel := context.WithCancel(g.running)
+		g.endCheck = cancel
+		g.background.Go(func() { g.checkResumed(ctx) })
 	}
 	var added []driver.Queue
 	for _, topic := range slices.Sorted(maps.Keys(g.assignment)) {

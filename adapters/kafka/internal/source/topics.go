@@ -74,12 +74,22 @@ func (t *topics) watch() {
 	}
 }
 
-func (t *topics) look(ctx context.Context) error {
+// names lists this member's topics, and if it leads, the other members' too.
+func (t *topics) names() []string {
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	names := slices.AppendSeq(slices.Clone(t.subscribed), maps.Keys(t.planned))
-	t.mu.Unlock()
 	slices.Sort(names)
-	err := t.Refresh(ctx, slices.Compact(names)...)
+	return slices.Compact(names)
+}
+
+// covered reports whether no topic has more partitions than are assigned.
+func (t *topics) covered(assigned map[string]int) bool {
+	return !slices.ContainsFunc(t.names(), func(name string) bool { return assigned[name] < len(t.partitions(name)) })
+}
+
+func (t *topics) look(ctx context.Context) error {
+	err := t.Refresh(ctx, t.names()...)
 	t.mu.Lock()
 	t.failure = err
 	t.mu.Unlock()
