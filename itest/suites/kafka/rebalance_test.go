@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -179,11 +180,74 @@ func TestConnectionDroppedDuringAJoinLeavesNoGhost(tt *testing.T) {
 	}
 }
 
+// The answer to a first join holds the new member's id. If it is lost, the coordinator waits a session for that id, and no
+// client can withdraw it. The group must go on working meanwhile.
+func TestLostAnswerToAFirstJoinDelaysOnlyTheRebalance(tt *testing.T) {
+	t := newTrial(tt, itest.KafkaTopic{Partitions: 2})
+	first, _ := t.start(t.sourceConfig(), t.keep)
+	t.awaitShares(2, first)
+	var joins atomic.Int64
+	cfg := t.sourceConfig()
+	cfg.SessionTimeout, cfg.RebalanceTimeout = 20*time.Minute, 20*time.Minute
+	cfg.Dial = tap(func(conn net.Conn, _ string, key kmsg.Key) {
+		if key == kmsg.JoinGroup && joins.Add(1) == 1 {
+			_, _ = conn.Read(make([]byte, 1))
+			_ = conn.Close()
+		}
+	})
+	second, _ := t.start(cfg, t.keep)
+	t.await("the join with another id", func() bool { return joins.Load() >= 3 })
+	time.Sleep(3 * time.Second) // several heartbeats, which tell the first member of the rebalance
+	t.must(t.producer(kafka.SinkConfig{}).Send(t.ctx, t.messages("k", "meanwhile")...))
+	t.expect("meanwhile")
+	if kept, got := len(first.Snapshot()), len(second.Snapshot()); kept != 2 || got != 0 {
+		t.Errorf("the members own %d and %d partitions while the coordinator waits", kept, got)
+	}
+}
+
+// firstJoinConn holds a read lock from a join with no member id until its answer, whose loss does cost a session.
+type firstJoinConn struct {
+	net.Conn
+	firstJoins *sync.RWMutex
+	joining    atomic.Bool
+}
+
+var memberIDSuffix = regexp.MustCompile(`(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+
+func (c *firstJoinConn) Write(request []byte) (int, error) {
+	if len(request) >= 6 && kmsg.Key(request[5]) == kmsg.JoinGroup && !memberIDSuffix.Match(request) {
+		c.firstJoins.RLock()
+		c.joining.Store(true)
+	}
+	return c.Conn.Write(request)
+}
+
+func (c *firstJoinConn) Read(p []byte) (int, error) {
+	defer c.answered()
+	return c.Conn.Read(p)
+}
+
+func (c *firstJoinConn) Close() error {
+	defer c.answered()
+	return c.Conn.Close()
+}
+
+func (c *firstJoinConn) answered() {
+	if c.joining.Swap(false) {
+		c.firstJoins.RUnlock()
+	}
+}
+
 func TestRandomCutsCostNoSession(tt *testing.T) {
 	t := newTrial(tt, itest.KafkaTopic{Partitions: 12})
 	var checker ordercheck.Checker
 	cfg, network := t.sourceConfig(), t.network()
-	cfg.Dial, cfg.SessionTimeout, cfg.RebalanceTimeout = network.Dial, 20*time.Minute, 20*time.Minute
+	cfg.SessionTimeout, cfg.RebalanceTimeout = 20*time.Minute, 20*time.Minute
+	var firstJoins sync.RWMutex
+	cfg.Dial = func(ctx context.Context, kind, address string) (net.Conn, error) {
+		conn, err := network.Dial(ctx, kind, address)
+		return &firstJoinConn{Conn: conn, firstJoins: &firstJoins}, err
+	}
 	stopTraffic := t.traffic(&checker)
 	var members []*orderly.Monitor
 	for i := range 30 {
@@ -192,7 +256,9 @@ func TestRandomCutsCostNoSession(tt *testing.T) {
 			members = append(members, monitor)
 		}
 		time.Sleep(time.Duration(30+i*37%300) * time.Millisecond)
+		firstJoins.Lock()
 		network.Cut()
+		firstJoins.Unlock()
 	}
 	stopTraffic()
 	ended := time.Now()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -166,7 +167,7 @@ func TestHandoverBehindStuckKeysRepeatsLittle(tt *testing.T) {
 	}
 }
 
-func TestGrownTopicIsReadWholeAndKeysStayPut(tt *testing.T) {
+func TestGrownTopicIsUsedAndReadWhole(tt *testing.T) {
 	t := newTrial(tt, itest.KafkaTopic{})
 	producer := t.producer(kafka.SinkConfig{})
 	t.must(producer.Send(t.ctx, t.messages("k", "before")...))
@@ -176,17 +177,12 @@ func TestGrownTopicIsReadWholeAndKeysStayPut(tt *testing.T) {
 	t.growTopic(8)
 	t.await("the new partitions", func() bool { return len(monitor.Snapshot()) == 8 })
 	sent := 1
-	t.await("the producer's report", func() bool {
+	t.await("a message in a new partition", func() bool {
 		t.must(producer.Send(t.ctx, t.messages(strconv.Itoa(sent), "after")...))
 		sent++
-		return strings.Contains(t.logged(), "queue count has changed")
+		return slices.ContainsFunc(t.kept(), func(m orderly.Message) bool { return m.Origin.Queue != 0 })
 	})
 	t.await("the messages", func() bool { return len(t.kept()) == sent })
-	for _, m := range t.kept() {
-		if m.Origin.Queue != 0 {
-			t.Fatalf("key %s went to partition %d", m.Key, m.Origin.Queue)
-		}
-	}
 }
 
 // Each partition's share of the read-ahead is smaller than its batches here, so they must take turns.

@@ -98,6 +98,10 @@ func runReadmeProgram(t *testing.T, version string, env []string) {
 	run(t, dir, env, "go", "mod", "init", "example.com/shop")
 	run(t, dir, env, "go", "get", modulePath+"@"+version)
 	run(t, dir, env, "go", "build", "-o", "shop")
+	run(t, dir, append(env, "GOBIN="+dir), "go", "install", modulePath+"/cmd/evenkeel@"+version)
+	if out := run(t, dir, env, filepath.Join(dir, "evenkeel"), "route", "order-1"); !strings.Contains(out, "Murmur2") {
+		t.Errorf("the installed command printed %q", out)
+	}
 
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
@@ -127,7 +131,10 @@ func TestImportsPointOneWay(t *testing.T) {
 				t.Errorf("%s compiles %s: %v", pattern, client, broker != own)
 			}
 		}
-		for _, unwanted := range []string{"testcontainers", "opentelemetry", "franz-go/pkg/kgo", modulePath + "/itest"} {
+		if strings.Contains(compiled, "franz-go/pkg/kgo") != (own == "kafka") {
+			t.Errorf("%s compiles franz-go: %v", pattern, own != "kafka")
+		}
+		for _, unwanted := range []string{"testcontainers", "opentelemetry", modulePath + "/itest"} {
 			if strings.Contains(compiled, unwanted) {
 				t.Errorf("%s compiles %s", pattern, unwanted)
 			}
