@@ -71,6 +71,8 @@ func TestReadmeProgramRunsOutsideTheCheckout(t *testing.T) {
 	t.Run("git URL", func(t *testing.T) {
 		repository := filepath.Join(t.TempDir(), "evenkeel")
 		must(t, zip.Unzip(repository, version, filepath.Join(versions, "v0.0.1.zip")))
+		// In a linked worktree .git is a file, which the zip includes. It would send the commit to the real repository.
+		must(t, os.RemoveAll(filepath.Join(repository, ".git")))
 		run(t, repository, nil, "git", "init", "-q", "-b", "main")
 		run(t, repository, nil, "git", "add", ".")
 		run(t, repository, nil, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgSign=false", "commit", "-qm", "Import")
