@@ -46,6 +46,10 @@ func (c *heldConn) SetReadDeadline(deadline time.Time) error {
 	return c.Conn.SetReadDeadline(deadline)
 }
 
+func (c *heldConn) SetDeadline(deadline time.Time) error {
+	return errors.Join(c.SetReadDeadline(deadline), c.SetWriteDeadline(deadline))
+}
+
 func (c *heldConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if c.held.Load() && !c.interrupted.Load() && errors.Is(err, os.ErrDeadlineExceeded) {

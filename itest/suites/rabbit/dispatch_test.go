@@ -273,8 +273,8 @@ func TestPrioritiesCountAgainBehindALongJob(t *testing.T) {
 	})
 	before := calls.Load()
 	check(t, q.ch.Publish("", q.name, false, false, amqp.Publishing{Priority: 5}))
-	// All are back but the one that the remaining consumer holds.
-	q.awaitReady(q.sent - int(before))
+	// The remaining consumer holds one more job, unless the long one came through it.
+	eventually(t, "the other jobs are back", func() bool { return q.state().Messages >= q.sent-int(before) })
 	long.open()
 	eventually(t, "the urgent job is handled", func() bool { return urgentCall.Load() > 0 })
 	if place := urgentCall.Load() - before; place > 2 {

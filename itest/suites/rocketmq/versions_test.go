@@ -154,7 +154,10 @@ func startPositions(t *testing.T, c cluster) {
 	time.Sleep(5 * time.Millisecond)
 	between := time.Now()
 	send(producer, "b", "0", "0")
+	// A broker indexes messages after it has acknowledged them, and only then does a queue's end move.
+	wantAfterStop(tp.join(orderly.ConsumerConfig{}, nil), "a", "a", "a", "b", "b")
 
+	tp.source.Group = uniqueName()
 	tp.source.Start = orderly.StartNewest()
 	first := tp.join(orderly.ConsumerConfig{}, nil)
 	first.awaitQueues(2)
