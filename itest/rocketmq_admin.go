@@ -40,19 +40,8 @@ func (r *RocketMQ) CreateTopic(ctx context.Context, topic RocketMQTopic) error {
 		}
 	}
 	for _, name := range topic.Brokers {
-		err := poll(ctx, func(ctx context.Context) error {
-			master, err := r.master(ctx, name)
-			if err != nil {
-				return err
-			}
-			err = r.askBroker(ctx, master, func(conn *remoting.Conn) error {
-				return conn.CreateTopic(ctx, topic.Name, topic.Queues)
-			})
-			if _, refused := errors.AsType[*remoting.RefusalError](err); refused {
-				return backoff.Permanent(err)
-			}
-			return err
-		})
+		create := remoting.CreateTopicCommand(topic.Name, topic.Queues)
+		err := poll(ctx, func(ctx context.Context) error { return r.tellMaster(ctx, name, create) })
 		if err == nil {
 			err = poll(ctx, func(ctx context.Context) error { return r.routes(ctx, topic, name) })
 		}
@@ -63,10 +52,43 @@ func (r *RocketMQ) CreateTopic(ctx context.Context, topic RocketMQTopic) error {
 	return nil
 }
 
+// tellMaster sends the commands in turn. A refusal ends a poll.
+func (r *RocketMQ) tellMaster(ctx context.Context, broker string, commands ...remoting.Command) error {
+	master, err := r.master(ctx, broker)
+	if err != nil {
+		return err
+	}
+	err = r.askBroker(ctx, master, func(conn *remoting.Conn) error {
+		for _, command := range commands {
+			if _, err := conn.Do(ctx, command); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if _, refused := errors.AsType[*remoting.RefusalError](err); refused {
+		return backoff.Permanent(err)
+	}
+	return err
+}
+
+// reportAgain makes a broker tell the name server of a topic under a new data version. When two reports carry the same
+// version, as they can if topics change at the same time, the name server ignores the second for good. A broker in turn
+// ignores a request that changes nothing, so this changes an unused setting and changes it back.
+func (r *RocketMQ) reportAgain(ctx context.Context, topic RocketMQTopic, broker string) error {
+	changed := remoting.CreateTopicCommand(topic.Name, topic.Queues)
+	changed.Fields["topicFilterType"] = "MULTI_TAG"
+	return r.tellMaster(ctx, broker, changed, remoting.CreateTopicCommand(topic.Name, topic.Queues))
+}
+
+// routes returns nil once the name server and the replicas have the topic as described.
 func (r *RocketMQ) routes(ctx context.Context, topic RocketMQTopic, broker string) error {
 	placement, err := r.placement(ctx, topic.Name, broker)
-	if err != nil || placement.WriteQueues != topic.Queues {
-		return errors.Join(fmt.Errorf("the route is still %v", placement), err)
+	if err != nil {
+		return err
+	}
+	if placement.WriteQueues != topic.Queues {
+		return errors.Join(fmt.Errorf("the route is still %v", placement), r.reportAgain(ctx, topic, broker))
 	}
 	for _, addr := range placement.Replicas {
 		err = errors.Join(err, r.askBroker(ctx, slices.Index(r.BrokerAddrs(), addr), func(conn *remoting.Conn) error {

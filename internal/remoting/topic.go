@@ -13,12 +13,17 @@ const (
 
 // CreateTopic makes a topic on a broker, or overwrites its settings there.
 func (c *Conn) CreateTopic(ctx context.Context, topic string, queues int) error {
+	_, err := c.Do(ctx, CreateTopicCommand(topic, queues))
+	return err
+}
+
+// CreateTopicCommand is the request that [Conn.CreateTopic] makes.
+func CreateTopicCommand(topic string, queues int) Command {
 	count := strconv.Itoa(queues)
-	_, err := c.Do(ctx, Command{Code: codeCreateTopic, Fields: Fields{
+	return Command{Code: codeCreateTopic, Fields: Fields{
 		"topic": topic, "defaultTopic": topic, "readQueueNums": count, "writeQueueNums": count,
 		"perm": strconv.Itoa(permRead | permWrite), "topicFilterType": "SINGLE_TAG", "order": "false",
-	}})
-	return err
+	}}
 }
 
 // DeleteTopic removes a topic from a broker.
