@@ -9,4 +9,8 @@
 //
 // Values between a key's first and last may never be seen. The queue lives in memory, so a crash loses what is pending;
 // package orderly's latest-only mode applies the same timing to messages that a broker keeps.
+//
+// A key's state is released when it is delivered. While Run is under way, the memory that a burst took is returned within
+// 30 s. Damping penalties are kept for at least the Config.Capacity most recently changed keys, and for at most twice as
+// many; a key that has been forgotten counts as calm.
 package dedup

@@ -1,4 +1,4 @@
-// Timeline shows that a failing key holds up no other. It consumes five keys from one queue of a broker in memory, and
+// Command timeline shows that a failing key holds up no other. It consumes five keys from one queue of a broker in memory, and
 // draws when each message was handled. It is the README's picture.
 package main
 

@@ -1,5 +1,6 @@
-// Command workqueue gives the same jobs to a slow and a fast worker on RabbitMQ, once for each way of setting the
-// prefetch, and prints who handled what. It makes and removes its own queues.
+// Command workqueue shows how the prefetch decides who gets which job on RabbitMQ. It gives the same jobs to a slow and
+// a fast worker, once for each way of setting the prefetch, and prints who handled what. It makes and removes its own
+// queues.
 package main
 
 import (

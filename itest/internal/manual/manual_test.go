@@ -6,6 +6,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -44,12 +45,32 @@ func TestCodeInTheDocsIsCompiled(t *testing.T) {
 }
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
-	link := regexp.MustCompile(`\]\(([\w./-]+)(#[\w-]*)?\)`)
-	for name, page := range files(t, ".md") {
-		for _, match := range link.FindAllSubmatch(goBlock.ReplaceAll(page, nil), -1) {
-			if _, err := fs.Stat(project, path.Join(path.Dir(name), string(match[1]))); err != nil {
+	link := regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`)
+	pages := files(t, ".md")
+	for name, page := range pages {
+		for _, match := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(string(page), ""), -1) {
+			target, anchor := name, match[2]
+			if match[1] != "" {
+				target = path.Join(path.Dir(name), match[1])
+			}
+			if _, err := fs.Stat(project, target); err != nil {
 				t.Errorf("%s: %v", name, err)
+			} else if anchor != "" && !slices.Contains(anchors(pages[target]), anchor) {
+				t.Errorf("%s: %s has no heading for #%s", name, target, anchor)
 			}
 		}
 	}
+}
+
+var (
+	heading     = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	punctuation = regexp.MustCompile(`[^\w -]`)
+)
+
+// anchors returns the names by which links refer to the page's headings.
+func anchors(page []byte) (names []string) {
+	for _, match := range heading.FindAllStringSubmatch(string(page), -1) {
+		names = append(names, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	}
+	return names
 }

@@ -26,7 +26,7 @@ import (
 )
 
 // These tests run the stock client, which has data races of its own. Those named Fault show on a real broker what the
-// adapter exists to avoid; if one fails after an upgrade of the client, docs/rocketmq.md is out of date.
+// adapter exists to avoid; if one fails after an upgrade of the client, docs/architecture.md is out of date.
 
 func init() { rlog.SetLogLevel("fatal") }
 
