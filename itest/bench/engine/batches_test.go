@@ -10,15 +10,13 @@ import (
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/rlog"
-	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/sync/errgroup"
-
-	push "github.com/apache/rocketmq-client-go/v2/consumer"
-	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
 	"github.com/evenkeel/evenkeel/adapters/rocketmq"
 	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/peer"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/traffic"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -31,16 +29,12 @@ var transaction = sleep(5 * time.Millisecond)
 var wide = orderly.ConsumerConfig{Workers: workers, BatchSize: batchSize, Buffer: 16 * buffer}
 
 func batches(open func(topic string) (source, error), cfg orderly.ConsumerConfig) consumer {
-	return func(ctx context.Context, topic string, r *run) error {
+	return func(ctx context.Context, topic string, r *traffic.Run) error {
 		source, err := open(topic)
 		if err != nil {
 			return err
 		}
-		return errors.Join(orderly.ConsumeBatches(ctx, source, func(_ context.Context, msgs []orderly.Message) error {
-			r.calls.Add(1)
-			handle(r, msgs, func(msg *orderly.Message) []byte { return msg.Value })
-			return nil
-		}, cfg), source.Close())
+		return errors.Join(orderly.ConsumeBatches(ctx, source, r.HandleBatch, cfg), source.Close())
 	}
 }
 
@@ -86,23 +80,8 @@ func BenchmarkRocketMQBatches(b *testing.B) {
 }
 
 func pushConsumer(nameServers []string) consumer {
-	return func(ctx context.Context, topic string, r *run) error {
-		c, err := push.NewPushConsumer(
-			push.WithNameServer(nameServers), push.WithGroupName(newName()), push.WithInstance(newName()),
-			push.WithConsumeFromWhere(push.ConsumeFromFirstOffset), push.WithConsumerOrder(true),
-			push.WithPullBatchSize(1024), push.WithConsumeMessageBatchMaxSize(batchSize))
-		if err != nil {
-			return err
-		}
-		err = c.Subscribe(topic, push.MessageSelector{}, func(_ context.Context, msgs ...*primitive.MessageExt) (push.ConsumeResult, error) {
-			r.calls.Add(1)
-			handle(r, msgs, func(msg **primitive.MessageExt) []byte { return (*msg).Body })
-			return push.ConsumeSuccess, nil
-		})
-		if err = errors.Join(err, c.Start()); err == nil {
-			<-ctx.Done()
-		}
-		return errors.Join(err, c.Shutdown())
+	return func(ctx context.Context, topic string, r *traffic.Run) error {
+		return peer.RocketMQ{NameServers: nameServers, Topic: topic}.Push(ctx, newName(), batchSize, r.Messages)
 	}
 }
 
@@ -112,8 +91,8 @@ func BenchmarkRabbitMQBatches(b *testing.B) {
 	must(b, err)
 	defer func() { must(b, broker.Close()) }()
 	// Consuming empties a queue, so each run has a topic of its own, with a group of the same name.
-	fresh := func(name string, consume consumer) side {
-		return side{name, func() result {
+	fresh := func(name string, consume consumer) measure.Side {
+		return measure.Side{Name: name, Run: func() measure.Result {
 			topic := newName()
 			must(b, rabbit.Declare(b.Context(), rabbit.DeclareConfig{
 				Brokers: broker.URLs(), Group: topic, Topics: []string{topic}, Topology: rabbit.Topology{Shards: queues},
@@ -130,49 +109,8 @@ func BenchmarkRabbitMQBatches(b *testing.B) {
 }
 
 func consumerPerShard(url string) consumer {
-	return func(ctx context.Context, topic string, r *run) error {
-		conn, err := amqp.Dial(url)
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		group, ctx := errgroup.WithContext(ctx)
-		for shard := range queues {
-			group.Go(func() error {
-				return consumeShard(ctx, conn, fmt.Sprintf("evenkeel:shard:%s:%[1]s:%d", topic, shard), r)
-			})
-		}
-		return group.Wait()
+	return func(ctx context.Context, topic string, r *traffic.Run) error {
+		size := peer.Size{Workers: queues, Batch: batchSize, Buffer: 1000}
+		return peer.RabbitLanes(ctx, url, peer.ShardQueues(topic, queues), size, peer.KeyHeader, r.Deliveries)
 	}
-}
-
-// consumeShard takes what comes within a millisecond, up to a batch, and acknowledges it all at once.
-func consumeShard(ctx context.Context, conn *amqp.Connection, queue string, r *run) error {
-	ch, err := conn.Channel()
-	if err != nil {
-		return err
-	}
-	if err := ch.Qos(1000, 0, false); err != nil {
-		return err
-	}
-	deliveries, err := ch.Consume(queue, "", false, false, false, false, nil)
-	for batch := make([]amqp.Delivery, 0, batchSize); err == nil && ctx.Err() == nil; batch = batch[:0] {
-		for linger, open := time.After(time.Millisecond), true; open && len(batch) < batchSize; {
-			select {
-			case d, ok := <-deliveries:
-				if !ok {
-					return amqp.ErrClosed
-				}
-				batch = append(batch, d)
-			case <-linger:
-				open = false
-			}
-		}
-		if len(batch) > 0 {
-			r.calls.Add(1)
-			handle(r, batch, func(d *amqp.Delivery) []byte { return d.Body })
-			err = batch[len(batch)-1].Ack(true)
-		}
-	}
-	return err
 }

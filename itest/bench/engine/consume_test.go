@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
-	"github.com/evenkeel/evenkeel/itest/ordercheck"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/traffic"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -25,7 +25,7 @@ func noWork([]byte) {}
 
 // slowTail takes 100 ms for the same 1% of messages in every run, and 1 ms for the others.
 func slowTail(value []byte) {
-	if (uint64(keyOf(value))<<32+ordercheck.Seq(value))*0x9e3779b97f4a7c15>>32%100 == 0 {
+	if (uint64(traffic.Key(value))<<32+uint64(traffic.Seq(value)))*0x9e3779b97f4a7c15>>32%100 == 0 {
 		time.Sleep(100 * time.Millisecond)
 	} else {
 		time.Sleep(time.Millisecond)
@@ -52,14 +52,14 @@ func BenchmarkZipf(b *testing.B) {
 	const messages = 25_000
 	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, keyCount-1)
 	l := kafkaBacklog(b, messages, func() int { return int(zipf.Uint64()) })
-	l.ignored = 100
+	l.Ignored = 100
 	compare(b, l.side(b, "evenkeel", defaults, millisecond), l.side(b, "lanes", lanes(queues*messages, 1), millisecond))
 }
 
 // BenchmarkBusyKey times the other keys while one has 6% of the traffic, against their speed without it.
 func BenchmarkBusyKey(b *testing.B) {
 	with, without := kafkaBacklog(b, 300_000, oneKeyHas(0.06)), kafkaBacklog(b, 282_000, uniform())
-	with.ignored = 1
+	with.Ignored = 1
 	compare(b, with.side(b, "evenkeel", defaults, millisecond), without.side(b, "without", defaults, millisecond))
 }
 
@@ -72,12 +72,12 @@ func BenchmarkWait(b *testing.B) {
 		measure.Contender{Name: "floor", Run: func() float64 { return p99Wait(b, lanes(16*buffer, 1), noWork) }})
 }
 
-func p99Wait(b *testing.B, consume consumer, do work) float64 {
+func p99Wait(b *testing.B, consume consumer, do traffic.Work) float64 {
 	const perSecond, warmUp, messages = 10_000, 5000, 20_000
 	topic, sink := newKafkaTopic(b)
-	l, pick, msgs := &backlog{topic: topic}, uniform(), make([]orderly.Message, messages)
+	l, pick, msgs := newBacklog(topic), uniform(), make([]orderly.Message, messages)
 	for i := range msgs {
-		msgs[i] = l.next(pick())
+		msgs[i] = l.Next(pick())
 	}
 	producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{})
 	must(b, err)
@@ -93,7 +93,11 @@ func p99Wait(b *testing.B, consume consumer, do work) float64 {
 			if err := producer.SendAsync(b.Context(), msg, nil); err != nil {
 				b.Error(err)
 			}
-			if i == 0 && await(b.Context(), joined) {
+			if i == 0 {
+				select {
+				case <-joined:
+				case <-b.Context().Done():
+				}
 				began = time.Now()
 			}
 		}

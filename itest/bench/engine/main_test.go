@@ -67,7 +67,7 @@ func newKafkaTopic(b *testing.B) (topic string, sink *kafka.Sink) {
 	return topic, sink
 }
 
-func kafkaBacklog(b *testing.B, messages int, pick func() int) *backlog {
+func kafkaBacklog(b *testing.B, messages int, pick func() int) backlog {
 	topic, sink := newKafkaTopic(b)
 	return fill(b, topic, sink, messages, pick)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/traffic"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
 )
@@ -33,7 +34,7 @@ func (l *backlog) drain(b *testing.B, consume consumer) float64 {
 	var ended time.Time
 	began := sync.OnceValue(time.Now)
 	var handled atomic.Int64
-	must(b, consume(ctx, l.topic, onFetch(func() { began() }), func(key, value []byte) {
+	must(b, consume(ctx, l.topic, traffic.OnFetch(func() { began() }), func(key, value []byte) {
 		if seq := ordercheck.Seq(value); seen[binary.BigEndian.Uint32(value[keyNumberAt:])].Add(1) != seq {
 			b.Errorf("message %d of %s is out of turn", seq, key)
 			stop()
@@ -144,7 +145,7 @@ func BenchmarkIdle(b *testing.B) {
 			const settle, watch = 5 * time.Second, 5 * time.Second
 			var watcher sync.WaitGroup
 			defer watcher.Wait()
-			must(b, evenkeel(ctx, topics[partitions], onFetch(sync.OnceFunc(func() {
+			must(b, evenkeel(ctx, topics[partitions], traffic.OnFetch(sync.OnceFunc(func() {
 				watcher.Go(func() {
 					defer stop()
 					time.Sleep(settle)

@@ -5,11 +5,9 @@ package kafka_test
 import (
 	"context"
 	"errors"
-	"net"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/orderly"
@@ -75,24 +73,4 @@ func fromPool[T any](pool *sync.Pool) []T {
 		return *slice
 	}
 	return nil
-}
-
-// onFetch dials connections that call do as they write a fetch request.
-func onFetch(do func()) kafka.DialFunc {
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return fetchConn{conn, do}, err
-	}
-}
-
-type fetchConn struct {
-	net.Conn
-	do func()
-}
-
-func (c fetchConn) Write(request []byte) (int, error) {
-	if len(request) > 5 && kmsg.Key(request[5]) == kmsg.Fetch {
-		c.do()
-	}
-	return c.Conn.Write(request)
 }

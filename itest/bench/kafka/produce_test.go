@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/peer"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -29,22 +30,13 @@ func evenkeelSender(b *testing.B, async bool) (func(orderly.Message) error, func
 
 func franzSender(linger time.Duration) sender {
 	return func(b *testing.B, async bool) (func(orderly.Message) error, func()) {
-		client, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()...), kgo.ProducerBatchCompression(kgo.NoCompression()),
-			kgo.MaxBufferedRecords(1<<16), kgo.ProducerLinger(linger))
+		s, err := peer.Kafka{Brokers: cluster.Addrs()}.Sender(b.Context(), kgo.NoCompression(), linger)
 		must(b, err)
-		ctx := b.Context()
-		send := func(m orderly.Message) error {
-			record := &kgo.Record{Topic: m.Topic, Key: m.Key, Value: m.Value}
-			if async {
-				client.Produce(ctx, record, nil)
-				return nil
-			}
-			return client.ProduceSync(ctx, record).FirstErr()
+		finish := func() { must(b, s.Close()) }
+		if async {
+			return s.Async, finish
 		}
-		return send, func() {
-			must(b, client.Flush(ctx))
-			client.Close()
-		}
+		return s.Blocking, finish
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/peer"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
 )
@@ -140,11 +141,10 @@ func (t *topic) source(url string) func(context.Context, func(key, value []byte)
 func (t *topic) serial(url string) func(context.Context, func(key, value []byte)) error {
 	return func(ctx context.Context, handle func(key, value []byte)) error {
 		group, ctx := errgroup.WithContext(ctx)
-		for shard := range shards {
+		for _, queue := range peer.ShardQueues(t.name, shards) {
 			group.Go(func() error {
-				return stockLoop(ctx, url, fmt.Sprintf("evenkeel:shard:%s:%[1]s:%d", t.name, shard), 250, func(d amqp.Delivery) {
-					key, _ := d.Headers["evenkeel-key"].(string)
-					handle([]byte(key), d.Body)
+				return peer.RabbitLoop(ctx, url, queue, 250, func(d amqp.Delivery) {
+					handle([]byte(peer.KeyHeader(&d)), d.Body)
 				})
 			})
 		}

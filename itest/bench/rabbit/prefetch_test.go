@@ -17,6 +17,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/peer"
 )
 
 const (
@@ -87,7 +88,7 @@ func adaptive(ctx context.Context, url, queue string, handle func(amqp.Delivery)
 
 func fixed(prefetch int) consumeFunc {
 	return func(ctx context.Context, url, queue string, handle func(amqp.Delivery)) error {
-		return stockLoop(ctx, url, queue, prefetch, handle)
+		return peer.RabbitLoop(ctx, url, queue, prefetch, handle)
 	}
 }
 

@@ -11,12 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/peer"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
 )
@@ -53,68 +53,20 @@ func queueSource(prefetch, batch int) keyedConsumer {
 }
 
 func serial(ctx context.Context, url, queue string, handle func([]keyed)) error {
-	return stockLoop(ctx, url, queue, 250, func(d amqp.Delivery) { handle([]keyed{{[]byte(d.CorrelationId), d.Body}}) })
+	return peer.RabbitLoop(ctx, url, queue, 250, func(d amqp.Delivery) { handle([]keyed{{[]byte(d.CorrelationId), d.Body}}) })
 }
 
 // hashLanes gives each key to one of n goroutines, whose buffers never fill. Each takes up to batch messages at a time.
 func hashLanes(prefetch, n, batch int) keyedConsumer {
 	return func(ctx context.Context, url, queue string, handle func([]keyed)) error {
-		return withDeliveries(url, queue, prefetch, func(ch *amqp.Channel, deliveries <-chan amqp.Delivery) error {
-			acks := &prefixAcker{ch: ch, done: make([]bool, prefetch), every: uint64(prefetch / 16)}
-			lanes := make([]chan *amqp.Delivery, n)
-			var running sync.WaitGroup
-			defer running.Wait()
-			for i := range lanes {
-				lanes[i] = make(chan *amqp.Delivery, prefetch)
-				defer close(lanes[i])
-				running.Go(func() { runLane(lanes[i], batch, handle, acks) })
+		key := func(d *amqp.Delivery) string { return d.CorrelationId }
+		return peer.RabbitLanes(ctx, url, []string{queue}, peer.Size{Workers: n, Batch: batch, Buffer: prefetch}, key, func(ds []*amqp.Delivery) {
+			all := make([]keyed, len(ds))
+			for i, d := range ds {
+				all[i] = keyed{[]byte(d.CorrelationId), d.Body}
 			}
-			defer context.AfterFunc(ctx, func() { _ = ch.Close() })()
-			for d := range deliveries {
-				lanes[xxhash.Sum64String(d.CorrelationId)%uint64(n)] <- &d
-			}
-			return nil
-		})
-	}
-}
-
-func runLane(lane chan *amqp.Delivery, batch int, handle func([]keyed), acks *prefixAcker) {
-	var all []keyed
-	var tags []uint64
-	for d := range lane {
-		all, tags = append(all, keyed{[]byte(d.CorrelationId), d.Body}), append(tags, d.DeliveryTag)
-		if len(all) == batch || len(lane) == 0 {
 			handle(all)
-			acks.finish(tags)
-			all, tags = all[:0], tags[:0]
-		}
-	}
-}
-
-// prefixAcker acks the finished prefix with one frame, each time that it has grown enough.
-type prefixAcker struct {
-	ch    *amqp.Channel
-	every uint64
-
-	mu              sync.Mutex
-	done            []bool // a ring, by tag
-	finished, acked uint64
-}
-
-func (a *prefixAcker) finish(tags []uint64) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	size := uint64(len(a.done))
-	for _, tag := range tags {
-		a.done[tag%size] = true
-	}
-	for a.done[(a.finished+1)%size] {
-		a.finished++
-		a.done[a.finished%size] = false
-	}
-	if a.finished-a.acked >= a.every {
-		a.acked = a.finished
-		_ = a.ch.Ack(a.acked, true) // a failure ends the deliveries, and the order check then fails
+		})
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/peer"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
 )
@@ -59,7 +60,7 @@ func consumeRate(b *testing.B, topic string, join joiner, work func(nth int64)) 
 	var begun, done atomic.Int64
 	var over atomic.Bool
 	first, all := make(chan time.Time, 1), make(chan struct{})
-	stop := join(b, topic, uniqueName(), func(_ int, key, value []byte) {
+	stop := join(b, topic, peer.NewName(), func(_ int, key, value []byte) {
 		nth := begun.Add(1)
 		if nth == 1 {
 			first <- time.Now()

@@ -4,13 +4,12 @@ package rocketmq_test
 
 import (
 	"context"
-	"sync"
 	"testing"
 
-	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/peer"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -40,15 +39,6 @@ func consume(b *testing.B, source *rocketmq.Source, handle handler) (stop func()
 	}
 }
 
-// stockOptions are the quickest settings: the largest batches that the client allows.
-func stockOptions(group string) []consumer.Option {
-	return []consumer.Option{
-		consumer.WithNameServer(broker.NameServers()), consumer.WithGroupName(group), consumer.WithInstance(uniqueName()),
-		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
-		consumer.WithPullBatchSize(1024), consumer.WithConsumeMessageBatchMaxSize(1024),
-	}
-}
-
 func (h handler) each(msgs []*primitive.MessageExt) {
 	for _, msg := range msgs {
 		h(msg.Queue.QueueId, []byte(msg.GetShardingKey()), msg.Body)
@@ -56,14 +46,9 @@ func (h handler) each(msgs []*primitive.MessageExt) {
 }
 
 func joinPush(b *testing.B, topic, group string, handle func([]*primitive.MessageExt)) func() {
-	c, err := consumer.NewPushConsumer(append(stockOptions(group), consumer.WithConsumerOrder(true))...)
+	stop, err := peer.RocketMQ{NameServers: broker.NameServers(), Topic: topic}.Join(group, peer.LargestBatch, handle)
 	must(b, err)
-	must(b, c.Subscribe(topic, consumer.MessageSelector{}, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-		handle(msgs)
-		return consumer.ConsumeSuccess, nil
-	}))
-	must(b, c.Start())
-	return func() { must(b, c.Shutdown()) }
+	return func() { must(b, stop()) }
 }
 
 // joinStock is the orderly push consumer as it is normally used.
@@ -71,18 +56,6 @@ func joinStock(b *testing.B, topic, group string, handle handler) func() {
 	return joinPush(b, topic, group, handle.each)
 }
 
-// joinPushByKey is the best that a user can build on the orderly push consumer: it runs the keys of each batch in
-// parallel, with no limit on workers.
 func joinPushByKey(b *testing.B, topic, group string, handle handler) func() {
-	return joinPush(b, topic, group, func(msgs []*primitive.MessageExt) {
-		byKey := map[string][]*primitive.MessageExt{}
-		for _, msg := range msgs {
-			byKey[msg.GetShardingKey()] = append(byKey[msg.GetShardingKey()], msg)
-		}
-		var running sync.WaitGroup
-		for _, run := range byKey {
-			running.Go(func() { handle.each(run) })
-		}
-		running.Wait()
-	})
+	return joinPush(b, topic, group, peer.SplitByKey(handle.each))
 }

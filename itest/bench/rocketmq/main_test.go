@@ -5,7 +5,6 @@ package rocketmq_test
 
 import (
 	"context"
-	"crypto/rand"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -20,6 +19,7 @@ import (
 	"github.com/evenkeel/evenkeel/adapters/rocketmq"
 	"github.com/evenkeel/evenkeel/itest"
 	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/peer"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -78,11 +78,9 @@ func compareRates(b *testing.B, ours, peer measure.Contender) {
 	measure.Rates(b, "msg/s", rounds, withPeak(ours), withPeak(peer))
 }
 
-func uniqueName() string { return "b-" + rand.Text()[:10] }
-
 func newTopic(b *testing.B) string {
 	must(b, start())
-	topic := uniqueName()
+	topic := peer.NewName()
 	must(b, broker.CreateTopic(b.Context(), itest.RocketMQTopic{Name: topic, Queues: queues}))
 	return topic
 }

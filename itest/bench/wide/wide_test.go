@@ -1,157 +1,218 @@
 //go:build containers
 
-// Package wide_test times the Producer and Consume on each broker, on inputs far from those they were tuned on. There is
-// no peer: each figure is to be read against its broker's standard shape.
+// Package wide_test times each way of sending and consuming on each broker, beside the best peer, on inputs far from
+// those that it was tuned on. A row is BROKER/INPUT/CALL, so -bench Kafka/1-MB/async runs one. Target, as x-peer: 0.8.
 package wide_test
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
+	"io"
 	"log/slog"
-	"slices"
-	"strconv"
-	"sync"
-	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
-	"github.com/evenkeel/evenkeel/itest/ordercheck"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/measure"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/peer"
+	"github.com/evenkeel/evenkeel/itest/bench/internal/traffic"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
-// shape is a load. Its zero fields are standard: 10,000 keys, 100 bytes, 4 queues, 256 workers, a no-op handler.
+var (
+	rounds   = flag.Int("rounds", 3, "rounds of each comparison")
+	window   = flag.Duration("window", 400*time.Millisecond, "the longest that a round sends; it consumes for three times as long")
+	onlyOurs = flag.Bool("ours", false, "leave the peers out, as for a profile")
+)
+
+const (
+	blockingSenders = 64
+	// These are the defaults of ConsumeBatches.
+	batchWorkers, batchSize = 8, 500
+)
+
+// shape is an input. Its zero fields are standard: 10,000 keys, 100 bytes, 4 queues, 256 workers, a no-op handler.
 type shape struct {
 	name                        string
 	keys, size, queues, workers int
 	work                        time.Duration
-	// once has each key sent once, for a minute at most.
-	once bool
+	compressed, quorum          bool
 }
 
-var shapes = []shape{
-	{name: "warm-up"}, {name: "standard"},
-	{name: "1-key", keys: 1}, {name: "10-million-keys", keys: 10_000_000, once: true},
-	{name: "10-bytes", size: 10}, {name: "1-MB", size: 1_000_000},
-	{name: "1-queue", queues: 1},
-	{name: "1-worker", workers: 1}, {name: "4096-workers", workers: 4096},
-	{name: "4096-workers-20ms", workers: 4096, work: 20 * time.Millisecond},
-	{name: "1000-queues", queues: 1000},
+var (
+	standard   = shape{name: "standard"}
+	compressed = shape{name: "compressed", size: 5000, compressed: true}
+	// Thousands of queues slow a broker down for good, so they come last.
+	common = []shape{
+		standard, {name: "1-key", keys: 1}, {name: "2M-keys", keys: 2_000_000},
+		{name: "10-B", size: 10}, {name: "1-MB", size: 1_000_000},
+		{name: "4096-workers", workers: 4096, work: 20 * time.Millisecond},
+		{name: "1-queue", queues: 1},
+	}
+	queues1000 = shape{name: "1000-queues", queues: 1000, keys: 100_000}
+	queues5000 = shape{name: "5000-queues", queues: 5000, keys: 100_000}
+)
+
+func (s shape) withDefaults() shape {
+	s.keys, s.size, s.queues, s.workers = cmp.Or(s.keys, 10_000), cmp.Or(s.size, 100), cmp.Or(s.queues, 4), cmp.Or(s.workers, 256)
+	return s
 }
 
-func BenchmarkKafka(b *testing.B)    { wide(b, startKafka(b)) }
-func BenchmarkRocketMQ(b *testing.B) { wide(b, startRocketMQ(b)) }
-func BenchmarkRabbitMQ(b *testing.B) { wide(b, startRabbitMQ(b)) }
+// messages is how many a round has, on a broker that takes most of the standard size in a round's time.
+func (s shape) messages(most int) int { return min(most, 300_000_000/s.size) }
 
-func wide(b *testing.B, open broker) {
+type (
+	openSender func() (peer.Sender, error)
+	consumer   func(context.Context, *traffic.Run) error
+)
+
+type source interface {
+	orderly.Source
+	io.Closer
+}
+
+// topic is one shape on one broker, with both sides' clients.
+type topic struct {
+	shape
+	*traffic.Backlog
+
+	// fill is called before each round of consuming.
+	fill            func(*testing.B)
+	source          func(*traffic.Run) (source, error)
+	single, batches consumer // the peers of Consume and ConsumeBatches
+	// consumeRounds, if set, is fewer than the flag's.
+	consumeRounds int
+
+	// sink is nil if the shape cannot be sent.
+	sink func() (traffic.Sink, error)
+	// sender is the peer of SendAsync or of Send.
+	sender func(blocking bool) (peer.Sender, error)
+	// mostSent bounds a round of sending, and empty, if set, is called before each.
+	mostSent int
+	empty    func(*testing.B)
+}
+
+func newTopic(s shape) *topic {
+	s = s.withDefaults()
+	return &topic{shape: s, Backlog: traffic.New(peer.NewName(), s.keys, s.size)}
+}
+
+func TestMain(m *testing.M) {
 	slog.SetLogLoggerLevel(slog.LevelWarn)
-	for _, s := range shapes {
-		b.Run(s.name, func(b *testing.B) { s.run(b, open) })
-	}
-	b.Run("one-a-second", func(b *testing.B) { trickle(b, open) })
+	m.Run()
 }
 
-// run sends asynchronously for a second, or until it has sent 500 MB, and then consumes it all and checks the order.
-func (s shape) run(b *testing.B, open broker) {
-	keys, size := cmp.Or(s.keys, 10_000), cmp.Or(s.size, 100)
-	sink, source := open(b, s.name, cmp.Or(s.queues, 4))
-	var cfg orderly.ProducerConfig
-	if keys == 1 {
-		cfg.Buffer = 8192 // RabbitMQ confirms a key's messages one by one, and would need a minute for the default
+func must(b *testing.B, err error) {
+	if b.Helper(); err != nil {
+		b.Fatal(err)
 	}
-	producer, err := orderly.NewProducer(sink, cfg)
-	must(b, err)
-	sent := 0
-	msg := orderly.Message{Topic: s.name}
-	send := func() {
-		msg.Key, msg.Value = strconv.AppendInt(msg.Key[:0], int64(sent%keys), 10), ordercheck.Stamp(uint64(sent/keys+1), size)
-		must(b, producer.SendAsync(b.Context(), msg, nil))
-		sent++
-	}
-	for range 100 * s.queues { // a queue's first writes are the broker's slowest
-		send()
-	}
-	must(b, producer.Flush(b.Context()))
-	began, early := time.Now(), sent
-	most, limit := 500_000_000/size, time.Second
-	if s.once {
-		most, limit = keys, time.Minute
-	}
-	for sent < most && (sent%64 != 0 || time.Since(began) < limit) {
-		send()
-	}
-	must(b, errors.Join(producer.Close(b.Context()), sink.Close()))
-	b.ReportMetric(float64(sent-early)/time.Since(began).Seconds(), "sent/s")
+}
 
-	ctx, stop := context.WithTimeout(b.Context(), 5*time.Minute)
-	defer stop()
-	var checker ordercheck.Checker
-	var first sync.Once
-	var handled atomic.Int64
-	var took time.Duration
-	must(b, orderly.Consume(ctx, source, func(_ context.Context, m orderly.Message) error {
-		first.Do(func() { began = time.Now() })
-		call := checker.Begin(0, m.Key, ordercheck.Seq(m.Value))
-		time.Sleep(s.work)
-		call.End(true)
-		if handled.Add(1) == int64(sent) {
-			took = time.Since(began)
-			stop()
+func compare(b *testing.B, rounds int, ours, theirs func() measure.Result) {
+	// Stock clients leave goroutines behind, which would otherwise count against the next round.
+	growth := func(run func() measure.Result) func() measure.Result {
+		return func() measure.Result {
+			r := run()
+			r.PeakBytes, r.Calls = r.PeakBytes-r.StartBytes, 0
+			return r
 		}
-		return nil
-	}, orderly.ConsumerConfig{Workers: s.workers}))
-	must(b, errors.Join(source.Close(), checker.Report().Err()))
-	if took == 0 {
-		b.Fatalf("handled %d of %d", handled.Load(), sent)
 	}
-	b.ReportMetric(float64(sent)/took.Seconds(), "handled/s")
-	if s.once {
-		b.ReportMetric(float64(sent), "keys")
+	sides := []measure.Side{{Name: "evenkeel", Run: growth(ours)}, {Name: "peer", Run: growth(theirs)}}
+	if *onlyOurs {
+		sides = sides[:1]
 	}
-	b.ReportMetric(0, "ns/op")
+	measure.Compare(b, rounds, sides...)
 }
 
-func trickle(b *testing.B, open broker) {
-	const topic = "trickle"
-	sink, source := open(b, topic, 4)
-	producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{})
-	must(b, err)
-	arrived, consumed := make(chan time.Time, 1), make(chan error, 1)
-	go func() {
-		consumed <- orderly.Consume(b.Context(), source, func(context.Context, orderly.Message) error {
-			arrived <- time.Now()
-			return nil
-		}, orderly.ConsumerConfig{})
-	}()
-	reportTrickle(b, arrived, func(i int) {
-		must(b, producer.Send(b.Context(), orderly.Message{Topic: topic, Key: []byte{byte(i % 2)}, Value: []byte("v")}))
+// rows consumes first, so that what a reader finds does not depend on who has sent how much.
+func (t *topic) rows(b *testing.B) {
+	t.consumeRow(b, "Consume", t.consume(t.source), t.single)
+	if t.work > 0 {
+		return
+	}
+	t.consumeRow(b, "batches", func(ctx context.Context, r *traffic.Run) error {
+		source, err := t.source(r)
+		if err != nil {
+			return err
+		}
+		return errors.Join(orderly.ConsumeBatches(ctx, source, r.HandleBatch, orderly.ConsumerConfig{}), source.Close())
+	}, t.batches)
+	if t.sink != nil {
+		t.sendRow(b, "async", 0)
+		t.sendRow(b, "blocking", blockingSenders)
+	}
+}
+
+func (t *topic) consume(open func(*traffic.Run) (source, error)) consumer {
+	return func(ctx context.Context, r *traffic.Run) error {
+		source, err := open(r)
+		if err != nil {
+			return err
+		}
+		return errors.Join(orderly.Consume(ctx, source, r.Handle, orderly.ConsumerConfig{Workers: t.workers}), source.Close())
+	}
+}
+
+func (t *topic) drain(b *testing.B, consume consumer) measure.Result {
+	t.fill(b)
+	return t.DrainFor(b, 3**window, func([]byte) { time.Sleep(t.work) }, consume)
+}
+
+func (t *topic) consumeRow(b *testing.B, name string, ours, theirs consumer) {
+	b.Run(name, func(b *testing.B) {
+		compare(b, cmp.Or(t.consumeRounds, *rounds),
+			func() measure.Result { return t.drain(b, ours) }, func() measure.Result { return t.drain(b, theirs) })
 	})
-	must(b, errors.Join(source.Close(), <-consumed, producer.Close(b.Context()), sink.Close()))
 }
 
-// reportTrickle gives the median time from a send to its handler, and then the process's use of one core while idle.
-func reportTrickle(b *testing.B, arrived <-chan time.Time, send func(i int)) {
-	var waits []time.Duration
-	for i := range 7 {
-		began := time.Now()
-		send(i)
-		waits = append(waits, (<-arrived).Sub(began))
-		time.Sleep(time.Second)
+func (t *topic) producer(b *testing.B) openSender {
+	return func() (peer.Sender, error) {
+		sink, err := t.sink()
+		if err != nil {
+			return peer.Sender{}, err
+		}
+		return traffic.Producer(b.Context(), sink)
 	}
-	waits = waits[2:] // those had to connect and join
-	slices.Sort(waits)
-	b.ReportMetric(waits[len(waits)/2].Seconds()*1000, "wait-ms")
-
-	const idleFor = 5 * time.Second
-	before := cpuTime(b)
-	time.Sleep(idleFor)
-	b.ReportMetric(100*float64(cpuTime(b)-before)/float64(idleFor), "idle-CPU-%")
-	b.ReportMetric(0, "ns/op")
 }
 
-func cpuTime(b *testing.B) time.Duration {
-	var usage syscall.Rusage
-	must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+func (t *topic) send(b *testing.B, blocking int, open openSender) measure.Result {
+	if t.empty != nil {
+		t.empty(b)
+	}
+	return t.Send(b, traffic.Load{Blocking: blocking, Messages: t.mostSent, For: *window}, open)
+}
+
+func (t *topic) sendRow(b *testing.B, name string, blocking int) {
+	b.Run(name, func(b *testing.B) {
+		t.fill(b) // a queue's first writes are the broker's slowest
+		compare(b, *rounds,
+			func() measure.Result { return t.send(b, blocking, t.producer(b)) },
+			func() measure.Result {
+				return t.send(b, blocking, func() (peer.Sender, error) { return t.sender(blocking > 0) })
+			})
+	})
+}
+
+// fillOnce is the fill of a broker that keeps what has been read.
+func (t *topic) fillOnce(messages int, open func(*testing.B) openSender) func(*testing.B) {
+	filled := false
+	return func(b *testing.B) {
+		if !filled {
+			t.Send(b, traffic.Load{Messages: messages}, open(b))
+		}
+		filled = true
+	}
+}
+
+// runShapes first gives the broker's compiler something to work on.
+func runShapes(b *testing.B, create func(*testing.B, shape) *topic, shapes ...shape) {
+	t := create(b, standard)
+	t.drain(b, t.consume(t.source))
+	for range 3 {
+		t.send(b, blockingSenders, t.producer(b))
+	}
+	for _, s := range shapes {
+		b.Run(s.name, func(b *testing.B) { create(b, s).rows(b) })
+	}
 }

@@ -14,25 +14,26 @@ import (
 type Usage struct {
 	// PeakBytes is the most memory that Go held from the system, garbage and stacks included.
 	PeakBytes uint64
-	CPU       time.Duration
+	// StartBytes is what it held before.
+	StartBytes uint64
+	CPU        time.Duration
 }
 
 // Using gives unused memory back to the system, and then runs f.
 func Using(f func()) Usage {
 	runtime.GC() // It takes two collections to empty a sync.Pool.
 	debug.FreeOSMemory()
+	start := heldBytes()
 	done, result := make(chan struct{}), make(chan uint64, 1)
 	go func() {
-		var peak uint64
-		samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+		peak := start
 		for tick, running := time.Tick(20*time.Millisecond), true; running; {
 			select {
 			case <-tick:
 			case <-done:
 				running = false
 			}
-			metrics.Read(samples)
-			peak = max(peak, samples[0].Value.Uint64()-samples[1].Value.Uint64())
+			peak = max(peak, heldBytes())
 		}
 		result <- peak
 	}()
@@ -41,7 +42,13 @@ func Using(f func()) Usage {
 		defer close(done) // f may end its goroutine, as b.Fatal does.
 		f()
 	}()
-	return Usage{PeakBytes: <-result, CPU: CPUTime() - before}
+	return Usage{PeakBytes: <-result, StartBytes: start, CPU: CPUTime() - before}
+}
+
+func heldBytes() uint64 {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64() - samples[1].Value.Uint64()
 }
 
 // CPUTime returns how much processor time the process has used.

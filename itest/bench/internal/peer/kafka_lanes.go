@@ -1,6 +1,4 @@
-//go:build containers
-
-package engine_test
+package peer
 
 import (
 	"context"
@@ -12,81 +10,42 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evenkeel/evenkeel/internal/wake"
 )
 
-func newClient(topic string, opts ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(opts, kgo.SeedBrokers(cluster.Addrs()...), kgo.ConsumerGroup(newName()), kgo.ConsumeTopics(topic))...)
-}
-
-func recordValue(r **kgo.Record) []byte { return (*r).Value }
-
-// poll passes on what the client reads, up to limit records at a time, until ctx ends.
-func poll(ctx context.Context, client *kgo.Client, limit int, visit func(kgo.Fetches)) error {
-	for {
-		fetches := client.PollRecords(ctx, limit)
-		if ctx.Err() != nil {
-			return nil
-		} else if err := fetches.Err(); err != nil {
-			return err
-		}
-		visit(fetches)
+// Lanes hashes each partition's keys over its share of the workers. Those share the partition's part of the buffer, so
+// that one slow lane blocks no other. A full partition is paused, and the finished prefix is committed twice a second.
+func (k Kafka) Lanes(ctx context.Context, size Size, handle func([]*kgo.Record)) error {
+	const leastShare = 256 // the client holds whole fetches anyway, so less would save nothing
+	// A partition that is resumed waits for the fetch in flight, so that must be short.
+	client, err := k.join(kgo.DisableAutoCommit(), kgo.FetchMaxWait(20*time.Millisecond))
+	if err != nil {
+		return err
 	}
-}
+	defer client.Close()
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 
-// pollLoop handles each poll in one call, with one goroutine. A limit of 0 takes all that has been fetched.
-func pollLoop(limit int) consumer {
-	return func(ctx context.Context, topic string, r *run) error {
-		client, err := newClient(topic)
-		if err != nil {
-			return err
+	partitions := make([]*partition, k.Partitions)
+	for id := range partitions {
+		p := &partition{
+			client: client, name: map[string][]int32{k.Topic: {int32(id)}}, share: int64(max(size.Buffer/k.Partitions, leastShare)),
+			lanes: make([]lane, max(size.Workers/k.Partitions, 1)), fetched: make(chan []*kgo.Record, 8), room: make(chan struct{}, 1),
 		}
-		defer client.Close()
-		var records []*kgo.Record
-		return poll(ctx, client, limit, func(fetches kgo.Fetches) {
-			records = records[:0]
-			fetches.EachPartition(func(p kgo.FetchTopicPartition) { records = append(records, p.Records...) })
-			if len(records) > 0 {
-				r.calls.Add(1)
-				handle(r, records, recordValue)
-			}
-		})
+		partitions[id] = p
+		for i := range p.lanes {
+			p.lanes[i].wake = make(chan struct{}, 1)
+			running.Go(func() { p.work(ctx, &p.lanes[i], size.Batch, handle) })
+		}
+		running.Go(func() { p.feed(ctx) })
 	}
-}
-
-// lanes is what a skilled user writes on franz-go. Keys are hashed over 64 goroutines for each partition, which share
-// the partition's part of the buffer, so that one slow lane blocks no other. A full partition is paused, and the
-// finished prefix is committed twice a second. It does not handle rebalances or retries, which only favours it.
-func lanes(buffer, batchSize int) consumer {
-	return func(ctx context.Context, topic string, r *run) error {
-		// A partition that is resumed waits for the fetch in flight, so that must be short.
-		client, err := newClient(topic, kgo.DisableAutoCommit(), kgo.FetchMaxWait(20*time.Millisecond))
-		if err != nil {
-			return err
-		}
-		defer client.Close()
-		var running sync.WaitGroup
-		defer running.Wait()
-		ctx, stop := context.WithCancel(ctx)
-		defer stop()
-
-		var partitions [queues]*partition
-		for id := range partitions {
-			p := &partition{
-				client: client, name: map[string][]int32{topic: {int32(id)}}, share: int64(buffer / queues),
-				fetched: make(chan []*kgo.Record, 8), room: make(chan struct{}, 1),
-			}
-			partitions[id] = p
-			for i := range p.lanes {
-				p.lanes[i].wake = make(chan struct{}, 1)
-				running.Go(func() { p.work(ctx, &p.lanes[i], batchSize, r) })
-			}
-			running.Go(func() { p.feed(ctx) })
-		}
-		running.Go(func() { commitLoop(ctx, client, topic, partitions[:]) })
-		return poll(ctx, client, 0, func(fetches kgo.Fetches) {
-			fetches.EachPartition(func(p kgo.FetchTopicPartition) { partitions[p.Partition].accept(ctx, p.Records) })
-		})
-	}
+	running.Go(func() { commitLoop(ctx, client, k.Topic, partitions) })
+	return poll(ctx, client, 0, func(fetches kgo.Fetches) {
+		fetches.EachPartition(func(p kgo.FetchTopicPartition) { partitions[p.Partition].accept(ctx, p.Records) })
+	})
 }
 
 func commitLoop(ctx context.Context, client *kgo.Client, topic string, partitions []*partition) {
@@ -109,18 +68,11 @@ func await[T any](ctx context.Context, event <-chan T) bool {
 	}
 }
 
-func signal(event chan<- struct{}) {
-	select {
-	case event <- struct{}{}:
-	default:
-	}
-}
-
 type partition struct {
 	client *kgo.Client
 	name   map[string][]int32
 	share  int64
-	lanes  [workers / queues]lane
+	lanes  []lane
 
 	fetched chan []*kgo.Record
 	room    chan struct{}
@@ -164,7 +116,7 @@ func (p *partition) pauseOrResume() {
 // feed deals records to lanes, with one lock of each lane for as many as there is room for.
 func (p *partition) feed(ctx context.Context) {
 	seed := maphash.MakeSeed()
-	var dealt [len(p.lanes)][]*kgo.Record
+	dealt := make([][]*kgo.Record, len(p.lanes))
 	for {
 		var records []*kgo.Record
 		select {
@@ -202,7 +154,7 @@ func (l *lane) add(records []*kgo.Record) {
 		l.mu.Lock()
 		l.records = append(l.records, records...)
 		l.mu.Unlock()
-		signal(l.wake)
+		wake.Up(l.wake)
 	}
 }
 
@@ -215,8 +167,8 @@ func (l *lane) advance(finished int, batch []*kgo.Record) []*kgo.Record {
 	return append(batch, l.records[:min(len(l.records), cap(batch))]...)
 }
 
-func (p *partition) work(ctx context.Context, l *lane, batchSize int, r *run) {
-	defer context.AfterFunc(ctx, func() { signal(l.wake) })()
+func (p *partition) work(ctx context.Context, l *lane, batchSize int, handle func([]*kgo.Record)) {
+	defer context.AfterFunc(ctx, func() { wake.Up(l.wake) })()
 	batch := make([]*kgo.Record, 0, batchSize)
 	for ctx.Err() == nil {
 		finished := len(batch)
@@ -225,12 +177,9 @@ func (p *partition) work(ctx context.Context, l *lane, batchSize int, r *run) {
 			<-l.wake
 			continue
 		}
-		if batchSize > 1 {
-			r.calls.Add(1)
-		}
-		handle(r, batch, recordValue)
+		handle(batch)
 		p.held.Add(-int64(len(batch)))
-		signal(p.room)
+		wake.Up(p.room)
 	}
 }
 
