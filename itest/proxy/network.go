@@ -113,6 +113,13 @@ func (n *Network) Stall() (release func()) { return n.hold(false) }
 // Blackhole stalls all connections, new ones too, until heal is called.
 func (n *Network) Blackhole() (heal func()) { return n.hold(true) }
 
+// Open returns how many connections there are.
+func (n *Network) Open() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.links)
+}
+
 // Held returns how many connections have a request held up by a stall or a black hole.
 func (n *Network) Held() int { return int(n.held.Load()) }
 

@@ -50,6 +50,14 @@ type order struct {
 	HotKey    *keyState
 }
 
+// noted is the step of a journal event by which a consumer shows that something took effect. The event's key says what.
+const noted ordercheck.Step = 'N'
+
+const (
+	gotBatch       = "got a batch"
+	lostConnection = "lost a connection"
+)
+
 // ServeConsumer is for TestMain to call first. In a process that [Run] started, it is the consumer, and exits.
 func ServeConsumer(build func(Target) Client) {
 	text, found := os.LookupEnv(childVariable)
@@ -73,6 +81,7 @@ type child struct {
 	failing atomic.Bool
 	hotKey  atomic.Int32
 	linger  atomic.Int64
+	batched sync.Once
 	via     *proxy.Network
 	heal    func()
 
@@ -125,6 +134,9 @@ func (c *child) obey(o order) {
 		c.linger.Store(int64(o.Linger))
 	}
 	if o.Cut {
+		if c.via.Open() > 0 {
+			c.note(lostConnection)
+		}
 		c.via.Cut()
 	}
 }
@@ -138,6 +150,15 @@ func (c *child) blackhole() (heal func()) {
 		}
 		open()
 	})
+}
+
+func (c *child) note(what string) { c.write(ordercheck.Event{Step: noted, Key: what}) }
+
+func (c *child) write(e ordercheck.Event) {
+	e.Owner = c.Owner
+	if err := c.journal.Record(e); err != nil {
+		exit(err)
+	}
 }
 
 func exit(err error) {

@@ -18,6 +18,8 @@ type Client struct {
 	CreateTopic func(ctx context.Context, topic string, queues int, groups []string) error
 	// NewSender returns a sender for a topic with that many queues.
 	NewSender func(via *proxy.Network, topic string, queues int, log *slog.Logger) (Sender, error)
+	// NewGrownSender is set if a running sender does not follow its topic's growth, and must be replaced by this one.
+	NewGrownSender func(via *proxy.Network, topic string, before, queues int, log *slog.Logger) (Sender, error)
 	// Consume runs in a consumer's process, and stops as cleanly as it can when ctx ends.
 	Consume func(ctx context.Context, via *proxy.Network, topic string, queues int, group string, handle orderly.Handler) error
 	// ConsumeBatches, if set, is what every other consumer runs instead.
@@ -48,7 +50,7 @@ func Orderly(h conformance.Harness) Client {
 		}
 		return errors.Join(consume(source), source.Close())
 	}
-	return Client{
+	client := Client{
 		CreateTopic:   h.CreateTopic,
 		LosesLastAcks: h.LosesLastAcks,
 		NewSender: func(via *proxy.Network, _ string, queues int, log *slog.Logger) (Sender, error) {
@@ -56,13 +58,7 @@ func Orderly(h conformance.Harness) Client {
 			if err != nil {
 				return Sender{}, err
 			}
-			producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{Logger: log})
-			if err != nil {
-				return Sender{}, errors.Join(err, sink.Close())
-			}
-			return Sender{producer.Send, func(ctx context.Context) error {
-				return errors.Join(producer.Close(ctx), sink.Close())
-			}, sink.Traits().NeedsID}, nil
+			return senderTo(sink, log)
 		},
 		Consume: func(ctx context.Context, via *proxy.Network, topic string, _ int, group string, handle orderly.Handler) error {
 			return withSource(via, topic, group, func(s orderly.Source) error { return orderly.Consume(ctx, s, handle, orderly.ConsumerConfig{}) })
@@ -71,4 +67,23 @@ func Orderly(h conformance.Harness) Client {
 			return withSource(via, topic, group, func(s orderly.Source) error { return orderly.ConsumeBatches(ctx, s, handle, orderly.ConsumerConfig{}) })
 		},
 	}
+	if h.NewGrownSink != nil {
+		client.NewGrownSender = func(via *proxy.Network, topic string, before, queues int, log *slog.Logger) (Sender, error) {
+			sink, err := h.NewGrownSink(via, topic, before, queues)
+			if err != nil {
+				return Sender{}, err
+			}
+			return senderTo(sink, log)
+		}
+	}
+	return client
+}
+
+func senderTo(sink conformance.Sink, log *slog.Logger) (Sender, error) {
+	producer, err := orderly.NewProducer(sink, orderly.ProducerConfig{Logger: log})
+	if err != nil {
+		return Sender{}, errors.Join(err, sink.Close())
+	}
+	closeBoth := func(ctx context.Context) error { return errors.Join(producer.Close(ctx), sink.Close()) }
+	return Sender{Send: producer.Send, Close: closeBoth, StoresCopies: sink.Traits().NeedsID}, nil
 }

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"syscall"
 	"time"
 )
@@ -14,6 +15,16 @@ type BrokerFault struct {
 	// Inject returns once the broker is whole again. It may call carryOn to show that the group can work, and
 	// replace a member, while a node is down. The number, from 0 to 2, is for it to choose by.
 	Inject func(ctx context.Context, topic string, number int, carryOn func()) error
+}
+
+// Growth is how a topic gets more queues.
+type Growth struct {
+	// Step is how many it gets at a time.
+	Step int
+	// Grow makes the topic that many queues wide.
+	Grow func(ctx context.Context, topic string, queues int) error
+	// AwaitUse returns once the last of that many queues has a message.
+	AwaitUse func(ctx context.Context, topic string, queues int) error
 }
 
 // fault returns once it has undone what it did. It says what it allows before it does anything. A fault of a client
@@ -64,7 +75,7 @@ func (r *run) faults() []fault {
 	if r.DeleteTopic != nil {
 		all = append(all, fault{"recreate the topic", recreateTopic})
 	}
-	if r.GrowTopic != nil {
+	if r.Growth != nil {
 		all = append(all, fault{"grow the topic", growTopic}, fault{"grow and kill -9", growAndKill})
 	}
 	return all
@@ -112,7 +123,11 @@ func freeze(r *run, place int, meanwhile func()) {
 	c.signal(syscall.SIGSTOP)
 	meanwhile()
 	r.sleep(r.Session)
-	r.carryOn()
+	r.must(r.journal.Read(r.apply))
+	before := r.handledBy[c.owner]
+	if r.carryOn(); r.handledBy[c.owner] > before {
+		r.mishap("the frozen consumer went on working")
+	}
 	c.signal(syscall.SIGCONT)
 	c.tell(order{Failing: new(false)})
 }
@@ -127,11 +142,12 @@ func blackhole(r *run, place int, meanwhile func()) {
 }
 
 func cutConsumer(r *run, place int, meanwhile func()) {
-	c := r.strike(place, time.Second)
+	c, before := r.strike(place, time.Second), r.notes[lostConnection]
 	for range 3 {
 		r.sleep(r.between(0, 500*time.Millisecond))
 		c.tell(order{Failing: new(false), Cut: true})
 	}
+	r.expect("a connection to be cut", func() bool { return r.notes[lostConnection] > before })
 	meanwhile()
 }
 
@@ -160,8 +176,12 @@ func delay(r *run, _ int, meanwhile func()) {
 	r.via.Delay(d)
 	defer r.via.Delay(0)
 	defer r.tellAll(order{Delay: &d}, order{Delay: new(time.Duration)})()
+	began := time.Now()
+	if r.send([][]byte{[]byte("delayed")}); time.Since(began) < d {
+		r.mishap("a send was not delayed")
+	}
 	meanwhile()
-	r.sleep(2 * time.Second)
+	r.sleep(2*time.Second - time.Since(began))
 }
 
 func failHandlers(r *run, _ int, meanwhile func()) {
@@ -222,8 +242,11 @@ func recreateTopic(r *run, _ int, _ func()) {
 	defer r.traffic.paused.Unlock()
 	r.expect("every message to be handled", r.allHandled)
 	defer r.tellAll(order{Blackhole: new(true)}, order{Blackhole: new(false)})()
-	r.must(r.DeleteTopic(r.ctx, r.topic))
+	r.must(r.DeleteTopic(r.ctx, r.topic, r.queues, r.group))
 	r.must(r.Client.CreateTopic(r.ctx, r.topic, queues, []string{r.group}))
+	if r.queues > queues && r.Client.NewGrownSender != nil {
+		r.replaceSender(r.Client.NewSender(r.via, r.topic, queues, r.senderLog))
+	}
 	r.queues = queues
 	_, before := r.check.Progress()
 	for sent := before; sent-before < min(2*before, mostToOvertake) && r.ctx.Err() == nil; _, sent = r.check.Progress() {
@@ -242,11 +265,21 @@ func growAndKill(r *run, place int, _ func()) {
 	kill(r, place, nothing)
 }
 
-// grow adds a queue during slow calls, which leave older messages behind in the old ones.
+// grow adds queues during slow calls, which leave older messages behind in the old ones.
 func (r *run) grow(linger time.Duration) {
 	for _, c := range r.consumers {
 		c.tell(order{Linger: linger})
 	}
-	r.queues++
-	r.must(r.GrowTopic(r.ctx, r.topic, r.queues))
+	before := r.queues
+	r.queues += r.Growth.Step
+	r.must(r.Growth.Grow(r.ctx, r.topic, r.queues))
+	if r.Client.NewGrownSender != nil {
+		r.sleep(time.Second) // A round of the old sender's queues up behind the slow calls.
+		r.traffic.paused.Lock()
+		r.replaceSender(r.Client.NewGrownSender(r.via, r.topic, before, r.queues, r.senderLog))
+		r.traffic.paused.Unlock()
+	}
+	ctx, cancel := context.WithTimeoutCause(r.ctx, r.Patience, errors.New("nothing was sent to the new queue"))
+	defer cancel()
+	r.must(r.Growth.AwaitUse(ctx, r.topic, r.queues))
 }

@@ -53,6 +53,9 @@ func (c *child) handle(_ context.Context, msg orderly.Message) error {
 
 // handleBatch fails either as a whole, before it has done anything, or at one message.
 func (c *child) handleBatch(_ context.Context, msgs []orderly.Message) error {
+	if len(msgs) > 1 {
+		c.batched.Do(func() { c.note(gotBatch) })
+	}
 	for i, msg := range msgs {
 		err := c.recorded(msg, func() error {
 			if i == 0 {
@@ -104,8 +107,5 @@ func (c *child) recorded(msg orderly.Message, work func() error) error {
 }
 
 func (c *child) record(step ordercheck.Step, msg orderly.Message) {
-	err := c.journal.Record(ordercheck.Event{Step: step, Owner: c.Owner, Key: string(msg.Key), Seq: ordercheck.Seq(msg.Value)})
-	if err != nil {
-		exit(err)
-	}
+	c.write(ordercheck.Event{Step: step, Key: string(msg.Key), Seq: ordercheck.Seq(msg.Value)})
 }

@@ -38,9 +38,9 @@ type Config struct {
 	KeyBacklog int
 	// SavesGaps says that a clean handover behind a stuck key repeats nothing.
 	SavesGaps bool
-	// DeleteTopic and GrowTopic each add a fault. GrowTopic returns once messages reach the new queue.
-	DeleteTopic func(ctx context.Context, topic string) error
-	GrowTopic   func(ctx context.Context, topic string, queues int) error
+	// DeleteTopic and Growth each add faults.
+	DeleteTopic func(ctx context.Context, topic string, queues int, group string) error
+	Growth      *Growth
 	// Only, if set, must match a fault's name for it to be drawn.
 	Only *regexp.Regexp
 	// Session is how long a silent member keeps its queues.
@@ -73,7 +73,8 @@ type run struct {
 	journal      *ordercheck.Journal
 	check        ordercheck.Checker
 	via          *proxy.Network // the sender's
-	sender       Sender
+	sender       Sender         // replaced only while traffic is paused
+	senderLog    *slog.Logger
 	traffic      traffic
 
 	// These belong to the goroutine of Run.
@@ -83,6 +84,7 @@ type run struct {
 	standing  order // for consumers that start now
 	queues    int
 	hotCalls  int
+	notes     map[string]int
 	handledBy map[int]int
 	calls     map[call]time.Time // those that are running, and when they began
 	result    Result
@@ -102,7 +104,8 @@ func Run(ctx context.Context, cfg Config) (*Result, error) {
 	name := "faults-" + strconv.FormatInt(time.Now().UnixNano(), 36)
 	r := &run{
 		Config: cfg, topic: name, group: name + "-group", via: proxy.New(), random: rand.New(rand.NewPCG(cfg.Seed, 0)),
-		queues: queues, handledBy: map[int]int{}, calls: map[call]time.Time{}, result: Result{ByFault: map[string]*Tally{}},
+		queues: queues, notes: map[string]int{}, handledBy: map[int]int{}, calls: map[call]time.Time{},
+		result: Result{ByFault: map[string]*Tally{}},
 	}
 	r.check.OnFinding = func(f ordercheck.Finding) { r.tally.add(f, r.allowed) }
 	r.ctx, r.abort = context.WithCancelCause(ctx)
@@ -127,7 +130,8 @@ func (r *run) all() (err error) {
 		return err
 	}
 	defer log.Close()
-	r.sender, err = r.Client.NewSender(r.via, r.topic, queues, slog.New(slog.NewTextHandler(log, nil)))
+	r.senderLog = slog.New(slog.NewTextHandler(log, nil))
+	r.sender, err = r.Client.NewSender(r.via, r.topic, queues, r.senderLog)
 	if err != nil {
 		return err
 	}
@@ -193,6 +197,9 @@ func (r *run) finish() {
 	r.await(r.allHandled)
 	for _, c := range r.consumers {
 		r.stop(c)
+	}
+	if r.Client.ConsumeBatches != nil && r.notes[gotBatch] == 0 {
+		r.mishap("no handler got a batch of several messages")
 	}
 }
 
@@ -262,6 +269,8 @@ func (r *run) apply(e ordercheck.Event) {
 	case ordercheck.Failed:
 		delete(r.calls, call{e.Owner, e.Key})
 		r.tally.FailedCalls++
+	case noted:
+		r.notes[e.Key]++
 	case ordercheck.Died:
 		maps.DeleteFunc(r.calls, func(c call, _ time.Time) bool { return c.owner == e.Owner })
 	}

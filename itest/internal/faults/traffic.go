@@ -74,6 +74,15 @@ func (r *run) send(keys [][]byte) (last uint64) {
 	return last
 }
 
+// replaceSender closes the sender, and goes on with next. Traffic must be paused.
+func (r *run) replaceSender(next Sender, err error) {
+	if err == nil {
+		err = r.sender.Close(r.ctx)
+		r.sender = next
+	}
+	r.must(err)
+}
+
 // everyKeyMoves returns a condition: every key has had a message handled that is not yet sent at this moment. By then
 // each queue has an owner, and that owner has finished any replay.
 func (r *run) everyKeyMoves() func() bool {

@@ -77,7 +77,8 @@ func startKafka(t *testing.T) faults.Config {
 	cfg.Client.CreateTopic = harness.Kafka(cluster).CreateTopic
 	if !*useStock {
 		cfg.KeyBacklog, cfg.SavesGaps = longBacklog, true
-		cfg.DeleteTopic, cfg.GrowTopic = kafkaTopicFaults(t, cluster)
+		admin := newKafkaAdmin(t, cluster)
+		cfg.DeleteTopic, cfg.Growth = admin.deleteTopic, &faults.Growth{Step: 1, Grow: cluster.GrowTopic, AwaitUse: admin.awaitUse}
 	}
 	cfg.BrokerFaults = []faults.BrokerFault{{
 		Name: "kill a leader",
@@ -144,7 +145,11 @@ func startRocketMQ(t *testing.T) faults.Config {
 		admin, err := rocketmq.NewAdmin(rocketmq.AdminConfig{NameServers: cluster.NameServers()})
 		must(t, err)
 		t.Cleanup(func() { must(t, admin.Close()) })
-		cfg.KeyBacklog, cfg.DeleteTopic = longBacklog, admin.DeleteTopic
+		cfg.KeyBacklog = longBacklog
+		cfg.DeleteTopic = func(ctx context.Context, topic string, _ int, _ string) error { return admin.DeleteTopic(ctx, topic) }
+		if *long { // RocketMQ's run is the longest of the three as it is.
+			cfg.Growth = rocketMQGrowth(cluster)
+		}
 	}
 	cfg.Client.CreateTopic = harness.RocketMQ(cluster, session).CreateTopic
 	cfg.BrokerFaults = []faults.BrokerFault{{
@@ -163,6 +168,9 @@ func startRabbitMQ(t *testing.T) faults.Config {
 	cfg := configFor(t, "rabbitmq", broker.URL())
 	if !*useStock {
 		cfg.KeyBacklog = shortBacklog
+		if *long {
+			cfg.DeleteTopic = rabbitMQDeletion(broker)
+		}
 	}
 	cfg.BrokerFaults = []faults.BrokerFault{{
 		Name: "restart the broker",
