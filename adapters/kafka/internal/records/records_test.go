@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"math/rand/v2"
 	"reflect"
 	"runtime"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func sample() []orderly.Message {
@@ -52,17 +54,25 @@ var decoder = sync.OnceValue(func() Decoder {
 	return NewDecoder(client)
 })
 
-func decode(data []byte, from int64) (msgs []orderly.Message, err error) {
-	for err == nil {
-		var batch Batch
-		if batch, data, err = Cut(data); batch == nil {
-			break
+// decode reads two messages at a time, so that every batch is resumed.
+func decode(data []byte, from int64) ([]orderly.Message, error) {
+	read := driver.Fetched{Next: from}
+	for {
+		batch, rest, err := Cut(data)
+		if data = rest; batch == nil {
+			return read.Messages, err
 		}
-		if !batch.Hide(new([]Aborted)) {
-			msgs, err = decoder().Decode(msgs, batch, orderly.Queue{Topic: "t"}, from)
+		if batch.Hide(new([]Aborted)) {
+			continue
+		}
+		var r Reader
+		for err = r.Open(decoder(), batch); err == nil && r.More(); {
+			err = r.Read(&read, orderly.Queue{Topic: "t"}, &Room{Messages: 2, Bytes: 1 << 20})
+		}
+		if r.Close(); err != nil {
+			return read.Messages, err
 		}
 	}
-	return msgs, err
 }
 
 func seal(batch []byte) []byte {
@@ -89,6 +99,48 @@ func TestRoundTripInEveryCodec(t *testing.T) {
 				t.Errorf("%v from %d: %d messages, %v", compression, from, len(got), err)
 			}
 		}
+	}
+}
+
+// franz-go's decoder is the oracle, on batches with holes as compaction leaves them, and with either kind of time.
+func TestReaderAgreesWithFranz(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	field := func() []byte {
+		return [][]byte{nil, {}, make([]byte, random.IntN(30)), make([]byte, random.IntN(3000))}[random.IntN(4)]
+	}
+	for range 300 {
+		header := kmsg.RecordBatch{FirstOffset: 100, Magic: 2, Attributes: int16(random.IntN(2) * logAppendTime), FirstTimestamp: 1e12, MaxTimestamp: 2e12}
+		for ; header.LastOffsetDelta < int32(random.IntN(200)); header.LastOffsetDelta++ {
+			record := kmsg.Record{OffsetDelta: header.LastOffsetDelta, TimestampDelta64: random.Int64N(1e6) - 5e5, Key: field(), Value: field()}
+			for range random.IntN(3) {
+				record.Headers = append(record.Headers, kmsg.Header{Key: "h", Value: field()})
+			}
+			if record.Length = length(&record); random.IntN(3) > 0 {
+				header.Records, header.NumRecords = record.AppendTo(header.Records), header.NumRecords+1
+			}
+		}
+		batch, from := seal(header.AppendTo(nil)), 95+random.Int64N(20)
+		fetched, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from}, &kmsg.FetchResponseTopicPartition{RecordBatches: batch}, nil, nil)
+		var want []orderly.Message
+		for _, r := range fetched.Records {
+			msg := orderly.Message{Topic: "t", Key: r.Key, Value: r.Value, Time: r.Timestamp, Origin: orderly.Origin{Offset: r.Offset}}
+			for _, h := range r.Headers {
+				msg.Headers = append(msg.Headers, orderly.Header(h))
+			}
+			want = append(want, msg)
+		}
+		if got, err := decode(batch, from); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("from %d: got %d messages and %v, want %d", from, len(got), err, len(want))
+		}
+	}
+}
+
+func TestMessagesShareNothingWithTheBatch(t *testing.T) {
+	batch := encode(t, sample(), 0)
+	got, err := decode(batch, 0)
+	clear(batch)
+	if err != nil || !reflect.DeepEqual(got, sample()) {
+		t.Errorf("the messages changed with the batch, or %v", err)
 	}
 }
 

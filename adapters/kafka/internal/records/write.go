@@ -30,6 +30,8 @@ const (
 
 // Bits of a batch's attributes.
 const (
+	codecBits     = 0x07
+	logAppendTime = 0x08
 	transactional = 0x10
 	control       = 0x20
 )

@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// messageOverhead is about the size of a driver.Message.
-	messageOverhead = 192
 	// A read's result waits outside both the budget and the consumer's buffer, so all cursors' results together get
 	// about readMessages and a quarter of the budget, within bounds for each.
 	readMessages      = 16 << 10
@@ -29,7 +27,7 @@ type cursor struct {
 	queue   driver.Queue
 	arrived chan struct{}
 
-	// The fetcher's lock guards the rest. While reading is set, the reader may use the first chunk and pending without.
+	// The fetcher's lock guards the rest. While reading is set, the reader may use the first chunk and batch without.
 	index  int // in the fetcher's list
 	closed bool
 
@@ -38,10 +36,8 @@ type cursor struct {
 	history             history
 	chunks              []*chunk
 	packed              int
-	pending             []driver.Message // the rest of a batch that the last read had no room for
-	pendingEnd          int64
-	lent                *[]driver.Message // what pending is part of
-	unpacked            int
+	batch               records.Reader // the first chunk's first batch, if the last read had no room for all of it
+	unpacked            int            // what that holds beside the chunk
 	reading             bool
 
 	lane        lane
@@ -63,35 +59,66 @@ func (c *cursor) read(ctx context.Context, spare []driver.Message) (driver.Fetch
 	if err != nil {
 		return driver.Fetched{}, err
 	}
-	position, msgs := c.position, spare
-	if len(c.pending) > 0 {
-		msgs, position = c.takePending(msgs, &room)
-	} else if err = c.f.awaitDecoding(ctx); err == nil {
-		defer func() { <-c.f.decoding }() // only once what is pending has been counted
-		if msgs, position, err = c.decode(first, msgs, &room); err != nil && position > c.position {
-			err = nil // it will come up again, once the messages before it are in
-		} else if err != nil {
-			c.f.fail(fmt.Errorf("partition %v: %w", c.queue, err)) // going past it would lose messages
-		}
+	r := stretch{cursor: c, from: first, room: room, Fetched: driver.Fetched{Messages: spare, Next: c.position}}
+	if err = r.fill(ctx); err != nil && r.Next > c.position {
+		err = nil // it will come up again, once the messages before it are in
+	} else if err != nil && ctx.Err() == nil {
+		c.f.fail(fmt.Errorf("partition %v: %w", c.queue, err)) // going past it would lose messages
 	}
-	c.advance(first, position)
-	return driver.Fetched{Messages: msgs, Next: position}, err
+	c.advance(first, r.Next)
+	if r.unpacking {
+		<-c.f.decoding // only now that what is unpacked has been counted
+	}
+	return r.Fetched, err
 }
 
-// room is what a read may still take. It takes at least one message.
-type room struct{ messages, bytes int }
+// stretch is the result of a read as it is being built.
+type stretch struct {
+	*cursor
+	driver.Fetched
+	from      *chunk
+	room      records.Room
+	unpacking bool // it has a place in fetcher.decoding
+}
 
-// take returns how many of the messages it had room for.
-func (r *room) take(msgs []driver.Message) (n int) {
-	for ; n < len(msgs) && r.messages > 0 && r.bytes > 0; n++ {
-		r.messages--
-		r.bytes -= driver.Size(&msgs[n])
+// fill adds the chunk's next messages while there is room.
+func (r *stretch) fill(ctx context.Context) error {
+	for r.room.Left() {
+		batch, rest, _ := records.Cut(r.from.batches) // the poller has checked them
+		if batch == nil {
+			r.Next = r.from.end
+			break
+		}
+		if r.batch.More() || !batch.Hide(&r.from.aborted) && batch.End() > r.Next {
+			if err := r.open(ctx, batch); err != nil {
+				return err
+			}
+			if err := r.batch.Read(&r.Fetched, r.queue, &r.room); err != nil || r.batch.More() {
+				return err
+			}
+			r.batch.Close()
+		}
+		r.from.batches, r.Next = rest, max(r.Next, batch.End())
 	}
-	return n
+	return nil
+}
+
+// open does nothing if the last read has left the batch open.
+func (r *stretch) open(ctx context.Context, batch records.Batch) error {
+	if r.batch.More() {
+		return nil
+	}
+	if batch.Packed() && !r.unpacking {
+		if err := r.awaitDecoding(ctx); err != nil {
+			return err
+		}
+		r.unpacking = true
+	}
+	return r.batch.Open(r.f.decoder, batch)
 }
 
 // await returns the first chunk once there is one.
-func (c *cursor) await(ctx context.Context) (*chunk, room, error) {
+func (c *cursor) await(ctx context.Context) (*chunk, records.Room, error) {
 	f := c.f
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -105,15 +132,21 @@ func (c *cursor) await(ctx context.Context) (*chunk, room, error) {
 		f.mu.Lock()
 		if ctx.Err() != nil {
 			c.reading = false
-			return nil, room{}, ctx.Err()
+			return nil, records.Room{}, ctx.Err()
 		}
 	}
 	n := max(f.behind, len(f.cursors)/8, 1) // idle cursors count a little, since they may all wake
-	return c.chunks[0], room{min(max(readMessages/n, leastReadMessages), mostReadMessages), max(f.budget/4/n, 1)}, nil
+	return c.chunks[0], records.Room{Messages: min(max(readMessages/n, leastReadMessages), mostReadMessages), Bytes: max(f.budget/4/n, 1)}, nil
 }
 
-// awaitDecoding takes a place in decoding, once there is room for more unpacked messages.
-func (f *fetcher) awaitDecoding(ctx context.Context) error {
+// awaitDecoding takes a place in decoding, once there is room for another unpacked batch.
+func (c *cursor) awaitDecoding(ctx context.Context) error {
+	f := c.f
+	if c.unpacked > 0 { // by the batch that this read has just finished; others may be waiting for that memory
+		f.mu.Lock()
+		c.countUnpacked()
+		f.mu.Unlock()
+	}
 	select {
 	case f.decoding <- struct{}{}:
 	case <-ctx.Done():
@@ -122,7 +155,7 @@ func (f *fetcher) awaitDecoding(ctx context.Context) error {
 	for {
 		f.mu.Lock()
 		if f.unpacked >= f.budget {
-			f.reclaim(&f.unpacked, func(c *cursor) int { return c.unpacked }, (*cursor).dropPending)
+			f.reclaim(&f.unpacked, func(c *cursor) int { return c.unpacked }, (*cursor).closeBatch)
 		}
 		full := f.unpacked >= f.budget
 		f.mu.Unlock()
@@ -139,63 +172,15 @@ func (f *fetcher) awaitDecoding(ctx context.Context) error {
 	}
 }
 
-// decode appends the chunk's next messages, and returns the position that follows them.
-func (c *cursor) decode(from *chunk, msgs []driver.Message, room *room) (_ []driver.Message, position int64, err error) {
-	position = c.position
-	for room.messages > 0 && room.bytes > 0 {
-		batch, rest, _ := records.Cut(from.batches) // the poller has checked them
-		if batch == nil {
-			return msgs, from.end, nil
-		}
-		if !batch.Hide(&from.aborted) && batch.End() > position {
-			scratch := borrowMessages()
-			all, err := c.f.decoder.Decode(*scratch, batch, c.queue, position)
-			if err != nil {
-				return msgs, position, err
-			}
-			*scratch = all
-			n := room.take(all)
-			if msgs = append(msgs, all[:n]...); n < len(all) {
-				clear(all[:n])
-				c.pending, c.pendingEnd, c.lent = all[n:], batch.End(), scratch
-				return msgs, c.pending[0].Origin.Offset, nil
-			}
-			returnMessages(scratch)
-		}
-		from.batches, position = rest, max(position, batch.End())
-	}
-	return msgs, position, nil
-}
-
-func (c *cursor) takePending(msgs []driver.Message, room *room) (_ []driver.Message, position int64) {
-	n := room.take(c.pending)
-	msgs = append(msgs, c.pending[:n]...)
-	clear(c.pending[:n])
-	if c.pending = c.pending[n:]; len(c.pending) == 0 {
-		return msgs, c.pendingEnd
-	}
-	return msgs, c.pending[0].Origin.Offset
-}
-
 // advance ends a read.
 func (c *cursor) advance(first *chunk, position int64) {
-	// What is pending counts in full until the last of it is taken.
-	size := 0
-	if c.unpacked == 0 && len(c.pending) > 0 {
-		size = cap(*c.lent) * messageOverhead
-		for i := range c.pending {
-			size += driver.Size(&c.pending[i])
-		}
-	}
 	f := c.f
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	c.position, c.reading, c.lastRead = position, false, time.Now()
-	c.unpacked, f.unpacked = c.unpacked+size, f.unpacked+size
-	if len(c.pending) == 0 {
-		c.dropPending()
-	}
+	c.countUnpacked()
 	if position >= first.end {
+		c.closeBatch()
 		c.chunks[0], c.chunks = nil, c.chunks[1:]
 		c.packed, f.packed = c.packed-cap(first.buffer), f.packed-cap(first.buffer)
 		first.recycle()
@@ -211,7 +196,7 @@ func (c *cursor) seek(offset int64) {
 	case offset == c.position:
 	case offset > c.position && len(c.chunks) > 0 && offset < c.chunks[0].end:
 		c.position = offset
-		c.dropPending()
+		c.closeBatch()
 	default:
 		c.position = offset
 		c.discard()
@@ -220,18 +205,23 @@ func (c *cursor) seek(offset int64) {
 
 // The following need the fetcher's lock.
 
-func (c *cursor) dropPending() {
-	if c.lent != nil {
-		returnMessages(c.lent)
-		c.f.unpacked -= c.unpacked
-		c.pending, c.lent, c.unpacked = nil, nil, 0
+func (c *cursor) countUnpacked() {
+	size := c.batch.Unpacked()
+	if size < c.unpacked {
 		wake.Up(c.f.freed)
 	}
+	c.unpacked, c.f.unpacked = size, c.f.unpacked+size-c.unpacked
+}
+
+// closeBatch makes the next read open the batch again.
+func (c *cursor) closeBatch() {
+	c.batch.Close()
+	c.countUnpacked()
 }
 
 // discard drops all that has been read ahead.
 func (c *cursor) discard() {
-	c.dropPending()
+	c.closeBatch()
 	c.f.packed -= c.packed
 	c.chunks, c.packed, c.next = nil, 0, c.position
 }

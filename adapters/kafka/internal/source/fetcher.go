@@ -36,7 +36,7 @@ const (
 )
 
 // fetcher reads ahead for all of a member's cursors. Whatever their number, it holds about budget bytes of packed
-// batches and as much of unpacked messages.
+// batches and as much of unpacked ones.
 type fetcher struct {
 	*member
 	clients [lanes]*client.Client
@@ -52,6 +52,7 @@ type fetcher struct {
 	packed, unpacked int
 	behind           int // how many cursors had something to read at the last poll
 	lastReclaim      time.Time
+	lastOpen         time.Time // of a main cursor
 	// shunFollowers is until when only leaders are read from, after a follower has failed.
 	shunFollowers time.Time
 }
@@ -75,6 +76,9 @@ func (f *fetcher) open(l *lease, lane lane, from int64, read history) *cursor {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	c.index, f.cursors = len(f.cursors), append(f.cursors, c)
+	if lane != rereadLane {
+		f.lastOpen = now
+	}
 	f.placeCursor(c, now)
 	return c
 }

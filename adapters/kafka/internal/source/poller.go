@@ -57,8 +57,9 @@ type ask struct {
 // poll is a request with what it asks for.
 type poll struct {
 	kmsg.FetchRequest
-	asks    []ask
-	partial bool // it leaves out a cursor that may soon want in
+	asks      []ask
+	partial   bool          // it leaves out a cursor that may soon want in
+	sinceOpen time.Duration // since the last partition was opened
 }
 
 func (p *poller) run() {
@@ -79,7 +80,8 @@ func (p *poller) run() {
 		}
 		wait := busyWait
 		if p.lane == idleLane {
-			wait = idleWait
+			// The partitions of a new assignment open one by one, and burden the busy lane until this poll is over.
+			wait = min(max(next.sinceOpen, busyWait/5), idleWait)
 		} else if next.partial {
 			wait = patience
 		}
@@ -98,7 +100,7 @@ func (p *poller) prepare() *poll {
 	f := p.f
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	next := &poll{FetchRequest: kmsg.NewFetchRequest()}
+	next := &poll{FetchRequest: kmsg.NewFetchRequest(), sinceOpen: time.Since(f.lastOpen)}
 	share := p.choose(next)
 	if len(next.asks) > 0 && f.packed >= f.budget {
 		f.reclaim(&f.packed, func(c *cursor) int { return c.packed }, (*cursor).discard)

@@ -6,7 +6,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/records"
-	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // chunk is one partition's part of one answer.
@@ -43,17 +42,4 @@ func (c *chunk) recycle() {
 	if cap(c.buffer) >= leastPooled {
 		chunkBuffers.Put(new(c.buffer))
 	}
-}
-
-var messageSlices = sync.Pool{New: func() any { return new([]driver.Message) }}
-
-func borrowMessages() *[]driver.Message {
-	msgs, _ := messageSlices.Get().(*[]driver.Message)
-	return msgs
-}
-
-func returnMessages(msgs *[]driver.Message) {
-	clear(*msgs)
-	*msgs = (*msgs)[:0]
-	messageSlices.Put(msgs)
 }
