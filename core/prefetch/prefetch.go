@@ -71,7 +71,7 @@ const (
 	maxRetrying = 64
 
 	// After a shrink, growth waits. The wait doubles while shrinks keep coming, as they do for a handler that stalls
-	// now and then.
+	// now and then. A run of slow samples ends it: that is a real change of speed, and so may the next be.
 	shortestCalm, longestCalm = 250 * time.Millisecond, 8 * time.Second
 )
 
@@ -188,6 +188,9 @@ func (c *Controller) record(s Sample) {
 	if finished > 0 {
 		c.slow.follow(c.recent, news, func(ratio float64) bool { return ratio > slower })
 		c.quick.follow(c.recent, news, func(ratio float64) bool { return ratio < 1/quicker })
+	}
+	if c.slow.samples >= trendSamples {
+		c.calm = 0
 	}
 	if c.cfg.GivesBack && c.recent.finished > 0 {
 		news.busy = min(news.busy, slower*finished*max(c.recent.busy/c.recent.finished, float64(time.Microsecond)))

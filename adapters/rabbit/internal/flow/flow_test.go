@@ -127,13 +127,16 @@ func TestNothingOvertakesADeliveryThatIsBeingMoved(t *testing.T) {
 	wantAcks(t, w.Acks(nil, epoch), Settlement{Tag: 1})
 }
 
-// world is a queue, a network and some workers around an adaptive window, in steps of a millisecond. The queue fails
-// the test for whatever a broker would punish.
+// world is a queue, a network and some workers around an adaptive window, in steps of tick. The queue fails the test
+// for whatever a broker would punish.
 type world struct {
 	*testing.T
 	w   *Window[int]
 	r   *rand.Rand
 	now time.Time
+	// A delivery takes trip to arrive. So does the reply to a request, and no ack is sent until busyUntil.
+	tick, trip time.Duration
+	busyUntil  time.Time
 
 	workers      int
 	takes        func(job int) time.Duration // negative for a job that fails for ever
@@ -143,7 +146,8 @@ type world struct {
 	ready     []int
 	consumers []*Consumer
 	unacked   map[uint64]Arrival[int]
-	inTransit []Arrival[int]
+	held      map[*Consumer]int
+	inTransit []transit
 	tag       uint64
 	published int
 
@@ -154,15 +158,21 @@ type world struct {
 	returned int
 }
 
+type transit struct {
+	Arrival[int]
+	due time.Time
+}
+
 func newWorld(t *testing.T, seed uint64, workers int, takes func(int) time.Duration) *world {
-	controller, err := prefetch.New(prefetch.Config{Workers: workers, Max: 200, GivesBack: true})
+	controller, err := prefetch.New(prefetch.Config{Workers: workers, GivesBack: true})
 	if err != nil {
 		t.Fatal(err)
 	}
 	cfg := Config{Controller: controller, Workers: workers, MaxWait: time.Hour, CountEvery: time.Second}
 	return &world{
-		T: t, w: New[int](cfg, epoch, ms), r: rand.New(rand.NewPCG(seed, 1)), now: epoch, workers: workers, takes: takes,
-		unacked: map[uint64]Arrival[int]{}, running: map[uint64]time.Time{}, finished: map[uint64]bool{}, handled: map[int]int{},
+		T: t, w: New[int](cfg, epoch, ms), r: rand.New(rand.NewPCG(seed, 1)), now: epoch, tick: ms, workers: workers, takes: takes,
+		unacked: map[uint64]Arrival[int]{}, held: map[*Consumer]int{},
+		running: map[uint64]time.Time{}, finished: map[uint64]bool{}, handled: map[int]int{},
 	}
 }
 
@@ -175,12 +185,15 @@ func (s *world) publish(n int) {
 
 func (s *world) run(length time.Duration) {
 	s.Helper()
-	for end := s.now.Add(length); s.now.Before(end); s.now = s.now.Add(ms) {
+	for end := s.now.Add(length); s.now.Before(end); s.now = s.now.Add(s.tick) {
 		s.deliver()
-		s.work()
+		if s.work(); s.now.Before(s.busyUntil) {
+			continue
+		}
 		s.settle(s.w.Acks(nil, s.now))
 		if !s.now.Before(s.w.NextCount()) {
-			s.w.Counted(Count{Ready: len(s.ready), Consumers: len(s.consumers) + s.others}, s.now, ms)
+			s.w.Counted(Count{Ready: len(s.ready), Consumers: len(s.consumers) + s.others}, s.now, max(s.trip, ms))
+			s.busyUntil = s.now.Add(s.trip)
 		}
 		s.resize(s.w.Resize(s.now))
 		if len(s.w.entries) > s.w.Size() {
@@ -191,20 +204,19 @@ func (s *world) run(length time.Duration) {
 
 // deliver lets the deliveries of different consumers overtake each other.
 func (s *world) deliver() {
-	s.r.Shuffle(len(s.inTransit), func(i, j int) { s.inTransit[i], s.inTransit[j] = s.inTransit[j], s.inTransit[i] })
-	for _, a := range s.inTransit {
-		s.w.Add(a, s.now)
+	due := 0
+	for due < len(s.inTransit) && !s.inTransit[due].due.After(s.now) {
+		due++
 	}
-	s.inTransit = nil
-	held := map[*Consumer]int{}
-	for _, a := range s.unacked {
-		held[a.Consumer]++
+	for _, i := range s.r.Perm(due) {
+		s.w.Add(s.inTransit[i].Arrival, s.now)
 	}
+	s.inTransit = s.inTransit[due:]
 	for i, c := range s.consumers {
-		for ; held[c] < c.Prefetch && len(s.ready) > 0 && (i == 0 || !s.singleActive); held[c]++ {
+		for ; s.held[c] < c.Prefetch && len(s.ready) > 0 && (i == 0 || !s.singleActive); s.held[c]++ {
 			s.tag++
 			a := Arrival[int]{Tag: s.tag, Value: s.ready[0], Consumer: c}
-			s.unacked[a.Tag], s.inTransit, s.ready = a, append(s.inTransit, a), s.ready[1:]
+			s.unacked[a.Tag], s.inTransit, s.ready = a, append(s.inTransit, transit{a, s.now.Add(s.trip)}), s.ready[1:]
 		}
 	}
 }
@@ -238,13 +250,17 @@ func (s *world) settle(settlements []Settlement) {
 		if m.Verdict.Requeues() {
 			s.ready = slices.Insert(s.ready, 0, a.Value)
 			s.returned++
+			s.held[a.Consumer]--
 			delete(s.unacked, m.Tag)
 			continue
 		}
-		maps.DeleteFunc(s.unacked, func(tag uint64, _ Arrival[int]) bool {
+		maps.DeleteFunc(s.unacked, func(tag uint64, a Arrival[int]) bool {
 			acked := tag == m.Tag || m.Multiple && tag < m.Tag
 			if acked && !s.finished[tag] {
 				s.Fatalf("%+v covers tag %d, which is unfinished", m, tag)
+			}
+			if acked {
+				s.held[a.Consumer]--
 			}
 			return acked
 		})
@@ -253,7 +269,7 @@ func (s *world) settle(settlements []Settlement) {
 
 func (s *world) resize(step Step) {
 	if step.Add != nil {
-		s.consumers = append(s.consumers, step.Add)
+		s.consumers, s.busyUntil = append(s.consumers, step.Add), s.now.Add(2*s.trip)
 	}
 	if step.Cancel == nil {
 		return
@@ -262,13 +278,14 @@ func (s *world) resize(step Step) {
 		s.Fatal("the only or the active consumer was cancelled")
 	}
 	s.consumers = slices.DeleteFunc(s.consumers, func(c *Consumer) bool { return c == step.Cancel })
-	s.inTransit = slices.DeleteFunc(s.inTransit, func(a Arrival[int]) bool {
+	s.inTransit = slices.DeleteFunc(s.inTransit, func(a transit) bool {
 		if a.Consumer == step.Cancel {
-			s.w.Add(a, s.now)
+			s.w.Add(a.Arrival, s.now)
 		}
 		return a.Consumer == step.Cancel
 	})
 	s.w.Cancelled(step.Cancel)
+	s.busyUntil = s.now.Add(s.trip)
 }
 
 func TestEveryJobIsHandledOnceWhateverTheMix(t *testing.T) {
@@ -300,6 +317,25 @@ func TestEveryJobIsHandledOnceWhateverTheMix(t *testing.T) {
 				t.Fatalf("it ends with %d consumers, and %+v", len(s.consumers), s.w)
 			}
 		})
+	}
+}
+
+func TestAWorkerWhoseSpeedKeepsChangingStaysBusy(t *testing.T) {
+	const slow, quick, slowJobs, jobs, cycles = 3 * ms, 50 * time.Microsecond, 500, 2500, 8
+	s := newWorld(t, 1, 1, func(job int) time.Duration {
+		if job%jobs < slowJobs {
+			return slow
+		}
+		return quick
+	})
+	s.tick, s.trip = quick, 7*ms
+	s.publish(2 * cycles * jobs)
+	for len(s.handled) < cycles*jobs {
+		s.run(ms)
+	}
+	work := cycles * (slowJobs*slow + (jobs-slowJobs)*quick)
+	if busy := float64(work) / float64(s.now.Sub(epoch)); busy < 0.95 {
+		t.Fatalf("it was busy for %.0f%% of the time", 100*busy)
 	}
 }
 
