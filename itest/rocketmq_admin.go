@@ -72,15 +72,6 @@ func (r *RocketMQ) tellMaster(ctx context.Context, broker string, commands ...re
 	return err
 }
 
-// reportAgain makes a broker tell the name server of a topic under a new data version. When two reports carry the same
-// version, as they can if topics change at the same time, the name server ignores the second for good. A broker in turn
-// ignores a request that changes nothing, so this changes an unused setting and changes it back.
-func (r *RocketMQ) reportAgain(ctx context.Context, topic RocketMQTopic, broker string) error {
-	changed := remoting.CreateTopicCommand(topic.Name, topic.Queues)
-	changed.Fields["topicFilterType"] = "MULTI_TAG"
-	return r.tellMaster(ctx, broker, changed, remoting.CreateTopicCommand(topic.Name, topic.Queues))
-}
-
 // routes returns nil once the name server and the replicas have the topic as described.
 func (r *RocketMQ) routes(ctx context.Context, topic RocketMQTopic, broker string) error {
 	placement, err := r.placement(ctx, topic.Name, broker)
@@ -88,7 +79,8 @@ func (r *RocketMQ) routes(ctx context.Context, topic RocketMQTopic, broker strin
 		return err
 	}
 	if placement.WriteQueues != topic.Queues {
-		return errors.Join(fmt.Errorf("the route is still %v", placement), r.reportAgain(ctx, topic, broker))
+		err = r.tellMaster(ctx, broker, remoting.ReportTopicCommands(topic.Name, topic.Queues)...)
+		return errors.Join(fmt.Errorf("the route is still %v", placement), err)
 	}
 	for _, addr := range placement.Replicas {
 		err = errors.Join(err, r.askBroker(ctx, slices.Index(r.BrokerAddrs(), addr), func(conn *remoting.Conn) error {

@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/evenkeel/evenkeel/core/allocate"
@@ -84,4 +85,17 @@ func TestMessageKeys(t *testing.T) {
 	if got := MessageKeys(msg); string(got) != "sharding" {
 		t.Errorf("got %q, want the sharding key", got)
 	}
+}
+
+func TestLongestDurationsDoNotOverflow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 1)
+		cfg := s.sourceConfig()
+		cfg.Client.Timeout, cfg.LockTimeout = 1<<63-1, 1<<63-1
+		r := s.consume(cfg, nil)
+		time.Sleep(time.Minute)
+		r.stop()
+		r.wantHandled(0, 1)
+		s.wantSeen(fakeOffset, 1)
+	})
 }

@@ -26,10 +26,14 @@ const (
 	fakeHeartbeat, fakeLeave, fakeMembers = 34, 35, 38
 	fakeLock, fakeUnlock                  = 41, 42
 	fakeSearch, fakeAllOffsets, fakeSync  = 29, 43, 310
+	fakeCreateTopic, fakeAllTopics        = 17, 21
 	fakeRoute, fakeCluster, fakeSendBatch = 105, 106, 320
 	fakeNameServer, fakeBroker, fakeTopic = "names:9876", "broker:10911", "orders"
 	fakeBrokerData                        = `{"brokerName":"a","brokerAddrs":{0:"` + fakeBroker + `"}}`
 )
+
+// fakeNoOffset is the reply to a group that has saved nothing.
+const fakeNoOffset = 22
 
 // The member's timing.
 const refreshEvery, leaveWithin, lockRetryMax = 5 * time.Second, time.Second, time.Second
@@ -37,13 +41,13 @@ const refreshEvery, leaveWithin, lockRetryMax = 5 * time.Second, time.Second, ti
 var separators = strings.NewReplacer("=", "\x01", ";", "\x02")
 
 // fakeServer is a name server and a broker with one queue, in memory, for timing and faults that a real one cannot be
-// made to show on cue. It works in virtual time.
+// made to show on cue. It works in a synctest bubble, which also fails a test that leaves a goroutine behind.
 type fakeServer struct {
 	t *testing.T
 
-	mu sync.Mutex
-	// intercept may answer in the server's place; a nil reply is silence.
-	intercept  func(*remoting.Command) (reply *remoting.Command, done bool)
+	mu         sync.Mutex
+	fault      fault
+	fired      bool // a request has met the fault
 	conns      []net.Conn
 	member     string
 	bodies     []string // the queue's messages, by offset
@@ -62,11 +66,15 @@ type fakeServer struct {
 	log          strings.Builder
 }
 
+// fault may answer a request in the server's place. Done with a nil reply is silence.
+type fault func(*remoting.Command) (reply *remoting.Command, done bool)
+
 func newFakeServer(t *testing.T, messages int) *fakeServer {
 	s := &fakeServer{t: t, intercepted: map[int]int{}, replacedFrom: math.MaxInt, perPull: func(int) int { return 32 }}
 	for i := range messages {
 		s.bodies = append(s.bodies, strconv.Itoa(i))
 	}
+	t.Cleanup(s.heal)
 	return s
 }
 
@@ -76,19 +84,49 @@ func (s *fakeServer) with(change func()) {
 	change()
 }
 
+// inject replaces the fault. It fails the test if the last one never fired.
+func (s *fakeServer) inject(next fault) {
+	s.t.Helper()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.fault != nil && !s.fired {
+		s.t.Error("no request met the last fault")
+	}
+	s.fault, s.fired = next, false
+	clear(s.intercepted)
+}
+
 // answer makes the server reply so to every request with the code.
 func (s *fakeServer) answer(code int, reply *remoting.Command) {
-	s.with(func() {
-		s.intercept = func(request *remoting.Command) (*remoting.Command, bool) { return reply, request.Code == code }
+	s.t.Helper()
+	s.inject(func(request *remoting.Command) (*remoting.Command, bool) { return reply, request.Code == code })
+}
+
+// override answers in the server's place wherever reply returns something.
+func (s *fakeServer) override(reply func(*remoting.Command) *remoting.Command) {
+	s.t.Helper()
+	s.inject(func(request *remoting.Command) (*remoting.Command, bool) {
+		answer := reply(request)
+		return answer, answer != nil
 	})
 }
 
-func (s *fakeServer) heal() { s.with(func() { s.intercept = nil }) }
+func (s *fakeServer) fallSilent() {
+	s.inject(func(*remoting.Command) (*remoting.Command, bool) { return nil, true })
+}
+
+func (s *fakeServer) heal() {
+	s.t.Helper()
+	s.inject(nil)
+}
 
 func (s *fakeServer) cut() {
 	s.with(func() {
 		for _, conn := range s.conns {
 			_ = conn.Close()
+		}
+		if len(s.conns) == 0 {
+			s.t.Error("there was no connection to cut")
 		}
 	})
 }
@@ -101,7 +139,7 @@ func (s *fakeServer) seen(codes ...int) (seen []int) {
 	return seen
 }
 
-// wantIntercepted checks that a fault has fired.
+// wantIntercepted checks that one part of the fault has fired.
 func (s *fakeServer) wantIntercepted(code int) {
 	s.t.Helper()
 	s.with(func() {
@@ -123,10 +161,14 @@ func (s *fakeServer) Write(line []byte) (n int, err error) {
 	return n, err
 }
 
+func (s *fakeServer) logged() (log string) {
+	s.with(func() { log = s.log.String() })
+	return log
+}
+
 func (s *fakeServer) wantLogged(text string) {
 	s.t.Helper()
-	var log string
-	if s.with(func() { log = s.log.String() }); !strings.Contains(log, text) {
+	if log := s.logged(); !strings.Contains(log, text) {
 		s.t.Errorf("the log does not say %q:\n%s", text, log)
 	}
 }
@@ -144,7 +186,7 @@ func (s *fakeServer) dial(_ context.Context, _, addr string) (net.Conn, error) {
 				return
 			}
 			var reply *remoting.Command
-			request.Remark = addr // for intercept
+			request.Remark = addr // so that a fault can tell servers apart
 			s.with(func() {
 				if reply = s.handle(request); reply == nil && request.Code == fakePull {
 					s.held = append(s.held, heldPull{server, request})
@@ -172,6 +214,9 @@ type heldPull struct {
 func (s *fakeServer) release(reply *remoting.Command) {
 	var held []heldPull
 	s.with(func() { held, s.held = s.held, nil })
+	if len(held) == 0 {
+		s.t.Error("no pull was held")
+	}
 	for _, h := range held {
 		answer := reply
 		if answer == nil {
@@ -203,8 +248,9 @@ func (s *fakeServer) handle(request *remoting.Command) *remoting.Command {
 		return &remoting.Command{Fields: remoting.Fields{"offset": s.checkpoint}}
 	}
 	s.requests = append(s.requests, request.Code)
-	if s.intercept != nil {
-		if reply, done := s.intercept(request); done {
+	if s.fault != nil {
+		if reply, done := s.fault(request); done {
+			s.fired = true
 			s.intercepted[request.Code]++
 			return reply
 		}
@@ -282,4 +328,17 @@ func (s *fakeServer) appendRecord(b []byte, offset int) []byte {
 	be.PutUint32(record[84:], uint32(len(body)))
 	b = append(append(append(b, record...), body...), 0)
 	return append(be.AppendUint16(b, uint16(len(properties))), properties...)
+}
+
+// fakeRouteOf is a route with only broker "a".
+func fakeRouteOf(addr string, perm, readQueues, writeQueues int) *remoting.Command {
+	return fakeBody(`{"brokerDatas":[{"brokerName":"a","brokerAddrs":{0:%q}}],`+
+		`"queueDatas":[{"brokerName":"a","perm":%d,"readQueueNums":%d,"writeQueueNums":%d}]}`, addr, perm, readQueues, writeQueues)
+}
+
+func (s *fakeServer) wantSeen(code, times int) {
+	s.t.Helper()
+	if got := len(s.seen(code)); got != times {
+		s.t.Errorf("request %d was made %d times, want %d", code, got, times)
+	}
 }

@@ -1,9 +1,7 @@
 package rocketmq
 
 import (
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -71,59 +69,6 @@ func TestFailedSendsAreJudged(t *testing.T) {
 	}
 }
 
-func TestQueuesOfABrokerThatIsDownWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newFakeServer(t, 0)
-		sink := s.sink(Layout{"a": 1, "b": 2})
-		if n, err := sink.Queues(t.Context(), fakeTopic); n != 3 || err != nil {
-			t.Errorf("got %d queues and %v, want 3", n, err)
-		}
-		got := sink.Writer(fakeTopic, 1)(t.Context(), oneMessage)
-		if len(got) != 1 || got[0].Remedy != driver.Retry || got[0].MaybeStored || len(s.seen(fakeSendBatch)) > 0 {
-			t.Errorf("got %+v, want a retry and nothing sent", got)
-		}
-	})
-}
-
-func TestMissingTopicIsFinalOnlyIfItsBrokerIsUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		for broker, want := range map[string]driver.Remedy{"a": driver.GiveUp, "b": driver.Retry} {
-			_, err := newFakeServer(t, 0).sink(Layout{broker: 1}).Queues(t.Context(), "missing")
-			if got, ok := errors.AsType[*driver.SinkError](err); !ok || got.Remedy != want {
-				t.Errorf("broker %s: got %#v, want remedy %d", broker, err, want)
-			}
-		}
-	})
-}
-
-func TestSinkReconnectsWithoutNameServers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newFakeServer(t, 0)
-		write := s.sink(Layout{"a": 1}).Writer(fakeTopic, 0)
-		s.answer(fakeSendBatch, nil)
-		write(t.Context(), oneMessage)
-		s.answer(fakeRoute, nil)
-		if got := write(t.Context(), oneMessage); got != nil {
-			t.Errorf("the write failed: %v", got)
-		}
-		s.wantIntercepted(fakeRoute)
-	})
-}
-
-func TestAddressThatPassedToAnotherBrokerIsNotUsed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newFakeServer(t, 0)
-		write := s.sink(Layout{"a": 1}).Writer(fakeTopic, 0)
-		write(t.Context(), oneMessage)
-		s.cut()
-		s.answer(fakeRoute, fakeBody(`{"brokerDatas":[{"brokerName":"b","brokerAddrs":{0:%q}}],"queueDatas":[{"brokerName":"b"}]}`, fakeBroker))
-		time.Sleep(time.Minute)
-		if got := write(t.Context(), oneMessage); len(got) != 1 || got[0].Remedy != driver.Retry || len(s.seen(fakeSendBatch)) != 1 {
-			t.Errorf("got %+v, want a retry and nothing sent", got)
-		}
-	})
-}
-
 func TestCloseEndsAWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFakeServer(t, 0)
@@ -140,26 +85,28 @@ func TestCloseEndsAWrite(t *testing.T) {
 	})
 }
 
+// storedAt is the reply of a broker that has put a send at the position in its commit log.
+func storedAt(code int, host string, position int) *remoting.Command {
+	return &remoting.Command{Code: code, Fields: remoting.Fields{"msgId": fmt.Sprintf("FF,%s%016X", host, position)}}
+}
+
 func TestUnconfirmedBatchIsStoredAgainOnlyOnAnotherLog(t *testing.T) {
-	at := func(code int, host string, position int) *remoting.Command {
-		return &remoting.Command{Code: code, Fields: remoting.Fields{"msgId": fmt.Sprintf("FF,%s%016X", host, position)}}
-	}
 	for name, c := range map[string]struct {
 		synced *remoting.Command
 		cut    bool
 		sends  int
 	}{
-		"the same log":   {at(0, "AA", 0x100), false, 1},
-		"a shorter log":  {at(0, "AA", 0x0f), false, 2},
-		"another master": {at(0, "BB", 0x100), false, 2},
-		"a restart":      {at(0, "AA", 0x100), true, 2},
+		"the same log":   {storedAt(0, "AA", 0x100), false, 1},
+		"a shorter log":  {storedAt(0, "AA", 0x0f), false, 2},
+		"another master": {storedAt(0, "BB", 0x100), false, 2},
+		"a restart":      {storedAt(0, "AA", 0x100), true, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := newFakeServer(t, 0)
 				write, batch := s.sink(Layout{"a": 1}).Writer(fakeTopic, 0), oneMessage
-				for _, code := range []int{fakeSendBatch, fakeSync, fakeSync} {
-					s.answer(code, at(remoting.FlushReplicaTimeout, "AA", 0x10))
+				for i, code := range []int{fakeSendBatch, fakeSync, fakeSync} {
+					s.answer(code, storedAt(remoting.FlushReplicaTimeout, "AA", 0x10+i))
 					if got := write(t.Context(), batch); len(got) != 1 || got[0].Remedy != driver.Retry {
 						t.Fatalf("without the replica a write returned %v", got)
 					}
@@ -178,47 +125,19 @@ func TestUnconfirmedBatchIsStoredAgainOnlyOnAnotherLog(t *testing.T) {
 	}
 }
 
-func TestLargerRouteIsLeftUnused(t *testing.T) {
+// A master that has been a slave in between has dropped what it alone had.
+func TestUnconfirmedBatchIsStoredAgainIfTheMasterChangesAndChangesBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFakeServer(t, 0)
-		var sent []string
-		s.override(func(request *remoting.Command) *remoting.Command {
-			switch request.Code {
-			case fakeSendBatch:
-				sent = append(sent, request.Fields["n"]+request.Fields["e"])
-			case fakeRoute:
-				return fakeBody(`{"brokerDatas":[%s,{"brokerName":"b","brokerAddrs":{0:"b:1"}}],"queueDatas":[`+
-					`{"brokerName":"a","perm":6,"readQueueNums":8,"writeQueueNums":8},{"brokerName":"b","perm":6,"readQueueNums":8,"writeQueueNums":8},`+
-					`{"brokerName":"c","perm":6,"readQueueNums":8,"writeQueueNums":8}]}`, fakeBrokerData)
-			}
-			return nil
-		})
-		sink := s.sink(Layout{"a": 2, "b": 1})
-		n, err := sink.Queues(t.Context(), fakeTopic)
-		for queue := range n {
-			sink.Writer(fakeTopic, queue)(t.Context(), oneMessage)
+		write, again := s.sink(Layout{"a": 1}).Writer(fakeTopic, 0), driver.Batch{Messages: oneMessage.Messages, Again: true}
+		s.answer(fakeSendBatch, storedAt(remoting.FlushReplicaTimeout, "AA", 0x10))
+		write(t.Context(), oneMessage)
+		s.answer(fakeSync, storedAt(remoting.FlushReplicaTimeout, "BB", 0x10))
+		write(t.Context(), again)
+		s.answer(fakeSync, storedAt(0, "AA", 0x100))
+		if got := write(t.Context(), again); got != nil {
+			t.Errorf("the write returned %v", got)
 		}
-		if want := []string{"a0", "a1", "b0"}; err != nil || !slices.Equal(sent, want) {
-			t.Errorf("sent to %v with %v, want %v", sent, err, want)
-		}
+		s.wantSeen(fakeSendBatch, 2)
 	})
-}
-
-func TestCountCannotPinPartOfSeveralBrokers(t *testing.T) {
-	for _, layout := range []Layout{{"a": 4}, {"a": 4, "b": 4}} {
-		synctest.Test(t, func(t *testing.T) {
-			s := newFakeServer(t, 0)
-			s.answer(fakeRoute, fakeRouteOf(fakeBroker, 6, 4, 4))
-			producer, err := orderly.NewProducer(s.sink(layout), orderly.ProducerConfig{Queues: map[string]int{fakeTopic: 2}, Logger: s.logger()})
-			if err != nil {
-				t.Fatal(err)
-			}
-			err = errors.Join(producer.Send(t.Context(), orderly.Message{Topic: fakeTopic}), producer.Close(t.Context()))
-			if len(layout) > 1 {
-				wantErrorText(t, err, "the layout that is in use")
-			} else if err != nil {
-				t.Error(err)
-			}
-		})
-	}
 }

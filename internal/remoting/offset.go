@@ -28,13 +28,15 @@ func queueFields(group string, q Queue) Fields {
 	return fields
 }
 
-// SavedOffset returns where the group resumes the queue, which is 0 if it has never saved.
-func (c *Conn) SavedOffset(ctx context.Context, group string, q Queue) (int64, error) {
+// SavedOffset returns where the group resumes the queue. If the group has saved nothing, a 4.x broker may still claim
+// to have found a 0; see HasSaved.
+func (c *Conn) SavedOffset(ctx context.Context, group string, q Queue) (offset int64, found bool, err error) {
 	reply, err := c.queryOffset(ctx, group, q)
 	if reply == nil {
-		return 0, err
+		return 0, false, err
 	}
-	return reply.number("offset")
+	offset, err = reply.number("offset")
+	return offset, true, err
 }
 
 // queryOffset returns no reply if the broker says that the group has saved nothing.

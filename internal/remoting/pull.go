@@ -89,23 +89,25 @@ func (p *Puller) Close() {
 	}
 }
 
-// Pull asks at once for at most so many consecutive runs of up to count messages, and does not wait for new ones.
-func (p *Puller) Pull(ctx context.Context, offset int64, count, runs int) ([]Pulled, error) {
+// Pull sends one pull for each count, all at once, each starting where the one before should end. It does not wait for
+// new messages. Through a proxy it uses only the last few counts.
+func (p *Puller) Pull(ctx context.Context, offset int64, counts []int) ([]Pulled, error) {
 	if p.Conn.proxied() {
-		runs = min(runs, proxyPulls)
+		counts = counts[max(len(counts)-proxyPulls, 0):]
 	}
-	calls, pulled := make([]*call, runs), make([]Pulled, runs)
-	for i := range calls {
-		calls[i] = p.start(ctx, p.Filter, offset+int64(i*count), count, 0)
+	calls, results := make([]*call, len(counts)), make([]Pulled, len(counts))
+	for i, count := range counts {
+		calls[i], results[i].From = p.start(ctx, p.Filter, offset, count, 0), offset
 		defer calls[i].end()
+		offset += int64(count)
 	}
 	for i, call := range calls {
 		var err error
-		if pulled[i], err = p.await(ctx, call, offset+int64(i*count)); err != nil {
+		if results[i], err = p.await(ctx, call, results[i].From); err != nil {
 			return nil, err
 		}
 	}
-	return pulled, nil
+	return results, nil
 }
 
 // Bounds reads no message. It pulls near offset, since the requests made for this need a right that an ACL may not

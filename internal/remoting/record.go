@@ -54,6 +54,11 @@ type Stamp struct {
 	batch    bool   // many messages share the record
 }
 
+// AtOrBefore reports whether one broker has stored both messages, and s no later than other.
+func (s Stamp) AtOrBefore(other Stamp) bool {
+	return s.Host == other.Host && s.Position <= other.Position
+}
+
 // TooCloseForANewQueue reports whether the commit log between earlier and s has no room for as many messages as lie
 // before s's offset. Then the queue cannot have been deleted and filled anew in between, unless the log itself was cut.
 func (s Stamp) TooCloseForANewQueue(earlier Stamp, offset int64) bool {
@@ -61,7 +66,7 @@ func (s Stamp) TooCloseForANewQueue(earlier Stamp, offset int64) bool {
 	if s.batch {
 		least = EntryOverhead
 	}
-	return s.Host == earlier.Host && s.Position >= earlier.Position && (s.Position-earlier.Position)/least < offset
+	return earlier.AtOrBefore(s) && (s.Position-earlier.Position)/least < offset
 }
 
 // AppendEntry appends one message to a batch.

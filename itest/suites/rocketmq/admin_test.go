@@ -8,12 +8,12 @@ import (
 	"testing"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
-func TestAdmin(t *testing.T) {
-	t.Parallel()
-	tp := plain.get(t).describe(uniqueName(), 3)
+func adminCalls(t *testing.T, c cluster) {
+	tp := c.describe(uniqueName(), 3)
 	ctx := patient(t)
 	admin, err := rocketmq.NewAdmin(rocketmq.AdminConfig{NameServers: tp.NameServers(), Client: tp.client()})
 	must(t, err)
@@ -28,6 +28,12 @@ func TestAdmin(t *testing.T) {
 	must(t, admin.CreateTopic(ctx, tp.name, tp.sink.Layout))
 	must(t, admin.CreateTopic(ctx, tp.name, tp.sink.Layout))
 	wantError(t, admin.CreateTopic(ctx, tp.name, rocketmq.Layout{"broker-a": 4}), "has 3 queues, not 4")
+	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(6, 1)...)
+
+	// The route of a topic that only the broker has deleted does not stand in the way of a new one.
+	c.do(c.dial(c.BrokerAddrs()[0]), remoting.DeleteTopicCommand(tp.name))
+	tp.sink.Layout["broker-a"] = 5
+	must(t, admin.CreateTopic(ctx, tp.name, tp.sink.Layout))
 	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(6, 1)...)
 
 	// A broker's report that was under way can bring the route back for a while, so the broker has the last word.

@@ -3,11 +3,14 @@
 package rocketmq_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,12 +67,23 @@ func (c cluster) NameServers() []string {
 	return c.RocketMQ.NameServers()
 }
 
-// mqadmin runs the tool, and returns what it printed.
-func (c cluster) mqadmin(args ...string) string {
+// mqadmin runs the tool until it prints what is wanted. Its requests time out after a few seconds, which a busy machine
+// can take.
+func (c cluster) mqadmin(want *regexp.Regexp, args ...string) {
 	c.t.Helper()
-	out, err := c.Java(patient(c.t), "org.apache.rocketmq.tools.command.MQAdminStartup", args...)
+	await(c.t, fmt.Sprintf("mqadmin %s to print %s", args[0], want), func() bool {
+		out, err := c.Java(patient(c.t), "org.apache.rocketmq.tools.command.MQAdminStartup", args...)
+		if !want.MatchString(out) {
+			c.t.Logf("mqadmin %s ended with %v and printed:\n%s", args[0], err, out)
+		}
+		return want.MatchString(out)
+	})
+}
+
+func (c cluster) do(conn *remoting.Conn, request remoting.Command) {
+	c.t.Helper()
+	_, err := conn.Do(patient(c.t), request)
 	must(c.t, err)
-	return out
 }
 
 // dial connects to a broker, for requests that the adapter does not make.
@@ -132,7 +146,7 @@ func (tp *topic) producer(cfg orderly.ProducerConfig) *orderly.Producer {
 	tp.t.Helper()
 	sink, err := rocketmq.NewSink(tp.sink)
 	must(tp.t, err)
-	cfg.Logger, cfg.RetryMax = tp.logger(), time.Second
+	cfg.Logger, cfg.RetryMax = cmp.Or(cfg.Logger, tp.logger()), time.Second
 	producer, err := orderly.NewProducer(sink, cfg)
 	must(tp.t, err)
 	tp.t.Cleanup(func() {
@@ -197,6 +211,11 @@ func (b *logBuffer) String() string {
 	return string(b.text)
 }
 
+// logger writes to the buffer and to the test's output.
+func (b *logBuffer) logger(t *testing.T) *slog.Logger {
+	return slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), b), nil))
+}
+
 // member is a running Consume that records what it has handled.
 type member struct {
 	t       *testing.T
@@ -213,7 +232,7 @@ func (tp *topic) join(cfg orderly.ConsumerConfig, handle orderly.Handler) *membe
 	source, err := rocketmq.NewSource(tp.source)
 	must(tp.t, err)
 	m := &member{t: tp.t}
-	cfg.Logger, cfg.Monitor = slog.New(slog.NewTextHandler(io.MultiWriter(tp.t.Output(), &m.log), nil)), &m.monitor
+	cfg.Logger, cfg.Monitor = m.log.logger(tp.t), &m.monitor
 	ctx, cancel := context.WithCancel(context.Background())
 	result := make(chan error, 1)
 	go func() {

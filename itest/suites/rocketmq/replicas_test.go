@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -32,10 +33,13 @@ func sendsWaitForTheSlave(t *testing.T, version string) {
 	c := own(t, itest.RocketMQConfig{Version: version, Replication: itest.RocketMQSlave})
 	tp, slave := c.newTopic(1), c.Brokers()[1]
 	m := tp.join(orderly.ConsumerConfig{}, tp.checked(0))
-	producer := tp.producer(orderly.ProducerConfig{})
+	var log logBuffer
+	producer := tp.producer(orderly.ProducerConfig{Logger: log.logger(t)})
 	tp.send(producer, tp.numbered(keys, 1)...)
 
 	must(t, slave.Stop(patient(t)))
+	refusals := func() int { return strings.Count(log.String(), "waiting for its flush or its replica") }
+	before := refusals()
 	var acknowledged sync.WaitGroup
 	restarted := make(chan struct{})
 	for _, msg := range tp.numbered(keys, each) {
@@ -53,7 +57,7 @@ func sendsWaitForTheSlave(t *testing.T, version string) {
 		}))
 	}
 	await(t, "the master to have a batch", func() bool { return len(m.handled()) > keys })
-	time.Sleep(8 * time.Second) // two of the broker's timeouts
+	await(t, "the batch and one retry to go unconfirmed", func() bool { return refusals() >= before+2 })
 	close(restarted)
 	must(t, slave.Start(patient(t)))
 	must(t, producer.Flush(patient(t)))
@@ -134,25 +138,32 @@ func TestPlannedSwitchKeepsEachKeyWithOneMember(t *testing.T) {
 	t.Parallel()
 	c := own(t, itest.RocketMQConfig{Version: newest, Replication: itest.RocketMQController})
 	tp := c.newTopic(4)
+	// Handlers are slow until the end, so that the backlog keeps every member busy however long the switch takes.
+	const backlog = 200
+	settled := make(chan struct{})
 	slow := func(owner int) orderly.Handler {
 		return func(ctx context.Context, msg orderly.Message) error {
 			call := tp.check.Begin(owner, msg.Key, ordercheck.Seq(msg.Value))
-			time.Sleep(50 * time.Millisecond)
-			call.End(ctx.Err() == nil)
-			return ctx.Err()
+			select {
+			case <-time.After(2 * patience / backlog):
+			case <-settled:
+			case <-ctx.Done():
+			}
+			err := ctx.Err()
+			call.End(err == nil)
+			return err
 		}
 	}
 	members := []*member{tp.join(orderly.ConsumerConfig{}, slow(1)), tp.join(orderly.ConsumerConfig{}, slow(2))}
 	await(t, "two queues each", func() bool { return len(members[0].queues()) == 2 && len(members[1].queues()) == 2 })
-	// All is sent first, since the switch itself can lose sends. The backlog keeps both members busy throughout.
-	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(8, 600)...)
+	// All is sent first, since the switch itself can lose sends.
+	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(8, backlog)...)
 	must(t, c.SwitchMaster(patient(t), "broker-a"))
-	if handled, sent := tp.check.Progress(); handled == sent {
-		t.Error("the backlog was over before the switch")
-	}
-	members = append(members, tp.join(orderly.ConsumerConfig{}, slow(3)))
-	tp.verify(ordercheck.Repeated)
-	for _, m := range members[:2] {
+	tp.join(orderly.ConsumerConfig{}, slow(3)).awaitHandled(1)
+	for _, m := range members {
 		m.awaitLogged("giving up the queues of the old one")
+		m.awaitHandled(len(m.handled()) + 1)
 	}
+	close(settled)
+	tp.verify(ordercheck.Repeated)
 }

@@ -6,7 +6,9 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -121,18 +123,32 @@ func keysWaitForTheirBroker(t *testing.T) {
 
 func nameServerIsNotNeededOnceRunning(t *testing.T) {
 	tp := secure.get(t).newTopic(1)
+	// A client dials the name server again only once a look-up has timed out.
+	var sinkDials, sourceDials atomic.Int64
+	for client, dials := range map[*rocketmq.ClientConfig]*atomic.Int64{&tp.sink.Client: &sinkDials, &tp.source.Client: &sourceDials} {
+		client.Timeout = 10 * time.Second
+		client.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if addr == tp.NameServers()[0] {
+				dials.Add(1)
+			}
+			return new(net.Dialer).DialContext(ctx, network, addr)
+		}
+	}
 	producer := tp.producer(orderly.ProducerConfig{})
-	tp.source.Client.Timeout = 10 * time.Second
 	m := tp.join(orderly.ConsumerConfig{}, tp.checked(0))
 	tp.send(producer, tp.numbered(10, 1)...)
 	tp.verify()
+
 	must(t, tp.NameServer().Pause(patient(t)))
 	defer func() { must(t, tp.NameServer().Unpause(patient(t))) }()
-	await(t, "a look-up to fail", func() bool {
+	sinkDials.Store(0)
+	sourceDials.Store(0)
+	await(t, "a look-up of each client to fail", func() bool {
 		tp.send(producer, tp.numbered(10, 1)...)
 		time.Sleep(100 * time.Millisecond)
-		return strings.Contains(m.log.String(), "looking up topic")
+		return sinkDials.Load() > 0 && sourceDials.Load() > 0
 	})
+	m.awaitLogged("looking up topic")
 	tp.send(producer, tp.numbered(10, 5)...)
 	tp.verify(ordercheck.Repeated)
 }

@@ -18,11 +18,10 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
-	"github.com/evenkeel/evenkeel/adapters/rocketmq"
 	"github.com/evenkeel/evenkeel/core/route"
+	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
-	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // These tests run the stock client, which has data races of its own. Those named Fault show on a real broker what the
@@ -37,20 +36,29 @@ type stockConsumer interface {
 
 type stockHandler func(*primitive.MessageExt) consumer.ConsumeResult
 
-func (tp *topic) joinStock(handle stockHandler, options ...consumer.Option) stockConsumer {
+func (tp *topic) joinStock(handle stockHandler, options ...consumer.Option) (started stockConsumer) {
 	tp.t.Helper()
-	c, err := consumer.NewPushConsumer(append([]consumer.Option{
-		consumer.WithNameServer(tp.NameServers()), consumer.WithGroupName(tp.name), consumer.WithInstance(uniqueName()),
-		consumer.WithConsumerOrder(true), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
-	}, options...)...)
-	must(tp.t, err)
-	selector := consumer.MessageSelector{Type: consumer.TAG, Expression: tp.source.Tags[tp.name]}
-	must(tp.t, c.Subscribe(tp.name, selector, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-		return handle(msgs[0]), nil
-	}))
-	must(tp.t, c.Start())
-	tp.t.Cleanup(func() { _ = c.Shutdown() })
-	return c
+	await(tp.t, "a stock consumer to start", func() bool {
+		c, err := consumer.NewPushConsumer(append([]consumer.Option{
+			consumer.WithNameServer(tp.NameServers()), consumer.WithGroupName(tp.name), consumer.WithInstance(uniqueName()),
+			consumer.WithConsumerOrder(true), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
+		}, options...)...)
+		must(tp.t, err)
+		selector := consumer.MessageSelector{Type: consumer.TAG, Expression: tp.source.Tags[tp.name]}
+		must(tp.t, c.Subscribe(tp.name, selector, func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+			return handle(msgs[0]), nil
+		}))
+		// Start gives the name server a few seconds, which a busy machine can take.
+		if err := c.Start(); err != nil {
+			tp.t.Log(err)
+			_ = c.Shutdown()
+			return false
+		}
+		tp.t.Cleanup(func() { _ = c.Shutdown() })
+		started = c
+		return true
+	})
+	return started
 }
 
 // seqs records which messages a stock handler was called with.
@@ -128,30 +136,20 @@ func TestNoRaceFaultRetryLaterLosesTheMessage(t *testing.T) {
 	tp := plain.get(t).newTopic(1)
 	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(1, 3)...)
 	var calls seqs
-	c := tp.joinStock(func(msg *primitive.MessageExt) consumer.ConsumeResult {
+	tp.joinStock(func(msg *primitive.MessageExt) consumer.ConsumeResult {
 		if calls.add(msg) == 1 {
 			return consumer.ConsumeRetryLater
 		}
 		return consumer.ConsumeSuccess
 	})
 	await(t, "the last message", func() bool { return slices.Contains(calls.get(), 3) })
-	must(t, c.Shutdown())
+	broker := tp.dial(tp.BrokerAddrs()[0])
+	await(t, "the saved offset to pass the failed message", func() bool {
+		saved, _, err := broker.SavedOffset(patient(t), tp.name, remoting.Queue{Topic: tp.name})
+		must(t, err)
+		return saved > 0
+	})
 	equal(t, "the calls", calls.get(), []uint64{1, 2, 3})
-	await(t, "the saved offset to pass the failed message", func() bool { return tp.savedOffset() > 0 })
-}
-
-// savedOffset returns where the next owner of the topic's one queue would begin.
-func (tp *topic) savedOffset() int64 {
-	source, err := rocketmq.NewSource(tp.source)
-	must(tp.t, err)
-	ctx, cancel := context.WithCancel(patient(tp.t))
-	defer cancel()
-	var offset int64
-	must(tp.t, source.Run(ctx, driver.Host{Logger: tp.logger(), Health: func(error) {}, Serve: func(lease driver.Lease) {
-		offset = lease.Saved.Next
-		cancel()
-	}}))
-	return offset
 }
 
 func TestNoRaceFaultSuspendSpins(t *testing.T) {
@@ -224,29 +222,24 @@ func TestNoRaceFaultRebalanceNeverUnlocks(t *testing.T) {
 
 func TestNoRaceFaultRebalanceDropsOffsets(t *testing.T) {
 	t.Parallel()
-	// The client's periodic save can hide the fault by chance, so there are several tries at once.
+	c := plain.get(t)
+	// A periodic save, or an offset that rides on a pull, can hide the fault by chance. Then the test tries again.
 	var replays atomic.Int64
-	var tries sync.WaitGroup
-	for i := range 3 {
-		tries.Go(func() {
-			t.Run(strconv.Itoa(i), func(t *testing.T) {
-				tp := plain.get(t).newTopic(4)
-				tp.giveUpAll(4)
-				var last atomic.Int64
-				// A concurrent consumer takes no locks, so it shows at once what was saved.
-				tp.joinStock(func(msg *primitive.MessageExt) consumer.ConsumeResult {
-					if seq := ordercheck.Seq(msg.Body); seq < 4 {
-						replays.Add(1)
-					} else if seq == 5 {
-						last.Add(1)
-					}
-					return consumer.ConsumeSuccess
-				}, consumer.WithConsumerOrder(false))
-				tp.send(tp.producer(orderly.ProducerConfig{Selector: route.Modulo}), tp.numbered(4, 1)...)
-				await(t, "the last messages", func() bool { return last.Load() >= 4 })
-			})
-		})
-	}
-	tries.Wait()
-	await(t, "a replay of what was handled before the rebalance", func() bool { return replays.Load() > 0 })
+	await(t, "a replay of what was handled before the rebalance", func() bool {
+		tp := c.newTopic(4)
+		tp.giveUpAll(4)
+		var last atomic.Int64
+		// A concurrent consumer takes no locks, so it shows at once what was saved.
+		tp.joinStock(func(msg *primitive.MessageExt) consumer.ConsumeResult {
+			if seq := ordercheck.Seq(msg.Body); seq < 4 {
+				replays.Add(1)
+			} else if seq == 5 {
+				last.Add(1)
+			}
+			return consumer.ConsumeSuccess
+		}, consumer.WithConsumerOrder(false))
+		tp.send(tp.producer(orderly.ProducerConfig{Selector: route.Modulo}), tp.numbered(4, 1)...)
+		await(t, "the last messages", func() bool { return last.Load() >= 4 })
+		return replays.Load() > 0
+	})
 }

@@ -29,7 +29,7 @@ func TestVersions(t *testing.T) {
 	t.Parallel()
 	cases := map[string]func(*testing.T, cluster){
 		"RecreatedTopic": recreatedTopic, "Start": startPositions, "Filters": filters, "Unreadable": unreadableRecord,
-		"Operator": operatorsTools, "AddedTopic": addedTopic, "GrowthBehindAFilter": growthBehindAFilter,
+		"Operator": operatorsTools, "AddedTopic": addedTopic, "GrowthBehindAFilter": growthBehindAFilter, "Admin": adminCalls,
 	}
 	for version, l := range map[string]*lazyCluster{oldest: old, newest: recent} {
 		t.Run(version, func(t *testing.T) {
@@ -120,7 +120,7 @@ func recreatedTopic(t *testing.T, c cluster) {
 	// The member keeps its connection, and never sees the queue shorter than its offset.
 	release := network.Stall()
 	broker := c.dial(c.BrokerAddrs()[0])
-	must(t, broker.DeleteTopic(patient(t), tp.name))
+	c.do(broker, remoting.DeleteTopicCommand(tp.name))
 	must(t, c.CreateTopic(patient(t), itest.RocketMQTopic{Name: tp.name}))
 	tp.send(producer, after...)
 	release()
@@ -129,7 +129,7 @@ func recreatedTopic(t *testing.T, c cluster) {
 
 	// And while the group is stopped. 4.x keeps the offsets of a deleted topic.
 	m.stop()
-	must(t, broker.DeleteTopic(patient(t), tp.name))
+	c.do(broker, remoting.DeleteTopicCommand(tp.name))
 	must(t, c.CreateTopic(patient(t), itest.RocketMQTopic{Name: tp.name}))
 	third := tp.texts("third", 1200)
 	tp.send(producer, third...)
@@ -248,10 +248,9 @@ func TestSQLNeedsTheBrokersConsent(t *testing.T) {
 func unreadableRecord(t *testing.T, c cluster) {
 	tp, dead := c.newTopic(1), c.newTopic(1)
 	const codeSend, compressed = 310, "1"
-	_, err := c.dial(c.BrokerAddrs()[0]).Do(patient(t), remoting.Command{Code: codeSend, Body: []byte("not zlib"), Fields: remoting.Fields{
+	c.do(c.dial(c.BrokerAddrs()[0]), remoting.Command{Code: codeSend, Body: []byte("not zlib"), Fields: remoting.Fields{
 		"a": "p", "b": tp.name, "c": tp.name, "d": "1", "e": "0", "f": compressed, "g": "0", "h": "0", "i": "SHARDING_KEY\x01k\x02",
 	}})
-	must(t, err)
 	producer := tp.producer(orderly.ProducerConfig{})
 	tp.send(producer, tp.texts("next", 1)...)
 
@@ -273,15 +272,11 @@ func operatorsTools(t *testing.T, c cluster) {
 
 	id := regexp.MustCompile(`member=(\S+)`).FindStringSubmatch(m.log.String())[1]
 	host, _, _ := strings.Cut(id, "@")
-	if out := c.mqadmin("consumerStatus", "-g", tp.name); !strings.Contains(out, id) || !strings.Contains(out, "Rebalance OK") {
-		t.Errorf("consumerStatus does not list %s:\n%s", id, out)
-	}
-	owned := regexp.MustCompile(fmt.Sprintf(`(?m)^%s\s+broker-a\s+\d\s.*\s%s\s`, tp.name, regexp.QuoteMeta(host)))
-	if out := c.mqadmin("consumerProgress", "-g", tp.name, "-s", "true"); len(owned.FindAllString(out, -1)) != 2 {
-		t.Errorf("consumerProgress does not show %s at both queues:\n%s", host, out)
-	}
-	c.mqadmin("resetOffsetByTime", "-g", tp.name, "-t", tp.name, "-s", "0")
-	equal(t, "the messages", values(m.awaitHandled(10)), values(slices.Concat(msgs, msgs)))
+	c.mqadmin(regexp.MustCompile(`(?s)`+regexp.QuoteMeta(id)+`.*Rebalance OK`), "consumerStatus", "-g", tp.name)
+	ownedQueue := fmt.Sprintf(`^%s\s+broker-a\s+\d\s.*\s%s\s.*\n`, tp.name, regexp.QuoteMeta(host))
+	c.mqadmin(regexp.MustCompile(`(?m)`+ownedQueue+ownedQueue), "consumerProgress", "-g", tp.name, "-s", "true")
+	c.mqadmin(regexp.MustCompile(`(?m)^broker-a\s+\d+\s+0\b`), "resetOffsetByTime", "-g", tp.name, "-t", tp.name, "-s", "0")
+	equal(t, "the messages", values(m.awaitHandled(10)[:10]), values(slices.Concat(msgs, msgs)))
 }
 
 func addedTopic(t *testing.T, c cluster) {
@@ -304,12 +299,16 @@ func addedTopic(t *testing.T, c cluster) {
 
 func throughTheProxy(t *testing.T, c cluster) {
 	normal, fifo := c.newTopic(4), c.describe(uniqueName(), 4)
-	c.mqadmin("updateTopic", "-c", "DefaultCluster", "-t", fifo.name, "-r", "4", "-w", "4", "-a", "+message.type=FIFO")
-	await(t, "the proxy to know the topic", func() bool {
-		_, err := c.dial(c.NameServers()[0]).Do(patient(t), remoting.Command{Code: 105, Fields: remoting.Fields{"topic": fifo.name}})
-		time.Sleep(200 * time.Millisecond)
-		return err == nil
-	})
+	create := remoting.CreateTopicCommand(fifo.name, 4)
+	create.Fields["attributes"] = "+message.type=FIFO"
+	broker := c.dial(c.BrokerAddrs()[0])
+	c.do(broker, create)
+	must(t, c.CreateTopic(patient(t), itest.RocketMQTopic{Name: fifo.name, Queues: 4})) // waits for the route
+	const codeTopicConfig = 351
+	config, err := broker.Do(patient(t), remoting.Command{Code: codeTopicConfig, Fields: remoting.Fields{"topic": fifo.name}})
+	if must(t, err); !bytes.Contains(config.Body, []byte(`"message.type":"FIFO"`)) {
+		t.Fatalf("the topic is not of type FIFO: %s", config.Body)
+	}
 	for _, tp := range []*topic{normal, fifo} {
 		backlog := tp.numbered(100, 100)
 		for i := range backlog {

@@ -37,55 +37,74 @@ func (a *Admin) Masters(ctx context.Context) (map[string]string, error) {
 }
 
 // CreateTopic makes the topic on each broker of the layout that lacks it, and waits for its route.
-func (a *Admin) CreateTopic(ctx context.Context, topic string, typed map[string]int) error {
+func (a *Admin) CreateTopic(ctx context.Context, topic string, counts map[string]int) error {
 	topic, nameErr := a.cluster.Qualify(strings.TrimSpace(topic), cluster.MaxTopicName)
-	layout, layoutErr := cluster.NewLayout(typed)
+	layout, layoutErr := cluster.NewLayout(counts)
 	if err := errors.Join(nameErr, layoutErr); err != nil {
 		return err
 	}
-	masters, err := a.Masters(ctx)
+	missing, err := a.brokersWithout(ctx, topic, layout)
 	if err != nil {
 		return err
 	}
-	existing, err := a.layout(ctx, topic)
-	if err != nil {
-		return err
-	}
-	result := maps.Clone(layout.Counts)
-	maps.Copy(result, existing)
-	if err := layout.Check(result); err != nil {
-		return err
-	}
-	for broker, queues := range layout.Counts {
-		if masters[broker] == "" {
-			return fmt.Errorf("broker %q is not up; these are: %q", broker, slices.Sorted(maps.Keys(masters)))
-		}
-		if queues > remoting.MaxQueues {
-			return fmt.Errorf("broker %q has %d queues in the layout; the limit is %d", broker, queues, remoting.MaxQueues)
-		}
-	}
-	for broker, queues := range layout.Counts {
-		if existing[broker] > 0 {
-			continue
-		}
-		if err := a.on(ctx, masters[broker], func(c *remoting.Conn) error { return c.CreateTopic(ctx, topic, queues) }); err != nil {
+	for broker, addr := range missing {
+		if err := a.do(ctx, addr, remoting.CreateTopicCommand(topic, layout.Counts[broker])); err != nil {
 			return err
 		}
 	}
-	return a.awaitRoute(ctx, topic, layout)
+	return a.awaitRoute(ctx, topic, layout, missing)
+}
+
+// brokersWithout returns the address of each broker of the layout that lacks the topic, or an error if the topic exists
+// in another shape. It asks the brokers themselves, since a route can outlast its topic or miss a change.
+func (a *Admin) brokersWithout(ctx context.Context, topic string, layout *cluster.Layout) (map[string]string, error) {
+	masters, err := a.Masters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	result, err := a.routedQueues(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	missing := map[string]string{}
+	for broker, queues := range layout.Counts {
+		if masters[broker] == "" {
+			return nil, fmt.Errorf("broker %q is not up; these are: %q", broker, slices.Sorted(maps.Keys(masters)))
+		}
+		if queues > remoting.MaxQueues {
+			return nil, fmt.Errorf("broker %q has %d queues in the layout; the limit is %d", broker, queues, remoting.MaxQueues)
+		}
+		conn, err := a.nameServers.Pool.Get(ctx, masters[broker])
+		if err == nil {
+			result[broker], err = conn.WriteQueues(ctx, topic)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if result[broker] == 0 {
+			result[broker], missing[broker] = queues, masters[broker]
+		}
+	}
+	return missing, layout.Check(result)
 }
 
 // awaitRoute allows for a broker that tells the name servers only at its next report, which is at most a minute away.
-func (a *Admin) awaitRoute(ctx context.Context, topic string, layout *cluster.Layout) error {
+// created has the addresses of the brokers on which the topic is new.
+func (a *Admin) awaitRoute(ctx context.Context, topic string, layout *cluster.Layout, created map[string]string) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute+a.cluster.Dialer.Timeout)
 	defer cancel()
 	for pause := retry.New(10*time.Millisecond, time.Second); ; {
-		found, err := a.layout(ctx, topic)
+		routed, err := a.routedQueues(ctx, topic)
 		if err == nil {
-			err = layout.Check(found)
+			err = layout.Check(routed)
 		}
 		if err == nil {
 			return nil
+		}
+		for broker, addr := range created {
+			if queues := layout.Counts[broker]; routed[broker] != 0 && routed[broker] != queues { // left by a deleted topic
+				err = errors.Join(err, a.do(ctx, addr, remoting.ReportTopicCommands(topic, queues)...))
+			}
 		}
 		if !pause.Wait(ctx) {
 			return errors.Join(ctx.Err(), err)
@@ -93,7 +112,8 @@ func (a *Admin) awaitRoute(ctx context.Context, topic string, layout *cluster.La
 	}
 }
 
-func (a *Admin) layout(ctx context.Context, topic string) (map[string]int, error) {
+// routedQueues returns how many queues the name servers list on each broker.
+func (a *Admin) routedQueues(ctx context.Context, topic string) (map[string]int, error) {
 	route, err := a.nameServers.Route(ctx, topic)
 	if err != nil && !remoting.Refused(err, remoting.TopicNotExist) {
 		return nil, err
@@ -119,21 +139,22 @@ func (a *Admin) DeleteTopic(ctx context.Context, topic string) error {
 		if placement.Master == "" {
 			return fmt.Errorf("broker %q has no live master", broker)
 		}
-		if err := a.on(ctx, placement.Master, func(c *remoting.Conn) error { return c.DeleteTopic(ctx, topic) }); err != nil {
+		if err := a.do(ctx, placement.Master, remoting.DeleteTopicCommand(topic)); err != nil {
 			return err
 		}
 	}
 	var failures []error
 	for _, addr := range a.cluster.NameServers {
-		failures = append(failures, a.on(ctx, addr, func(c *remoting.Conn) error { return c.ForgetTopic(ctx, topic) }))
+		failures = append(failures, a.do(ctx, addr, remoting.DeleteRouteCommand(topic)))
 	}
 	return errors.Join(failures...)
 }
 
-func (a *Admin) on(ctx context.Context, addr string, request func(*remoting.Conn) error) error {
+// do sends the commands to a server in turn.
+func (a *Admin) do(ctx context.Context, addr string, commands ...remoting.Command) error {
 	conn, err := a.nameServers.Pool.Get(ctx, addr)
-	if err != nil {
-		return err
+	for i := 0; err == nil && i < len(commands); i++ {
+		_, err = conn.Do(ctx, commands[i])
 	}
-	return request(conn)
+	return err
 }

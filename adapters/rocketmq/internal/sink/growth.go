@@ -25,7 +25,7 @@ func (s *Sink) Growth(topic string) driver.Growth {
 func (s *Sink) Written(ctx context.Context, topic string) (int64, error) {
 	sum, err := s.written(ctx, topic)
 	if err != nil {
-		return 0, s.topicError(topic, remedyFor(err), fmt.Errorf("reading its end offsets: %w", err))
+		return 0, s.topicError(topic, fmt.Errorf("reading its end offsets: %w", err))
 	}
 	return sum, nil
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/cluster"
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/codec"
@@ -69,83 +67,30 @@ func (s *Sink) resolve(topic string) (string, *cluster.Layout, error) {
 	if err == nil && layout == nil {
 		err = errors.New("SinkConfig.Layouts does not name it, and there is no Layout")
 	}
-	return name, layout, err
+	return name, layout, retry.Final(err)
 }
 
 // Queues implements [driver.Sink].
 func (s *Sink) Queues(ctx context.Context, topic string) (int, error) {
 	name, layout, err := s.resolve(topic)
-	remedy := driver.GiveUp
 	if err == nil {
-		remedy, err = s.verify(ctx, name, layout)
+		err = s.checkLayout(ctx, name, layout)
 	}
 	if err != nil {
-		return 0, s.topicError(topic, remedy, err)
+		return 0, s.topicError(topic, err)
 	}
 	return layout.Size(), nil
 }
 
-func (s *Sink) topicError(topic string, remedy driver.Remedy, err error) *driver.SinkError {
+func (s *Sink) topicError(topic string, err error) *driver.SinkError {
 	if s.routes.Closed() {
-		remedy, err = driver.GiveUp, errClosed
+		err = retry.Final(errClosed)
 	}
-	return &driver.SinkError{Err: fmt.Errorf("rocketmq: topic %.200q: %w", topic, err), Remedy: remedy}
-}
-
-// verify checks that each live broker of the layout has its queues. Further queues and brokers are left unused.
-func (s *Sink) verify(ctx context.Context, topic string, layout *cluster.Layout) (driver.Remedy, error) {
-	if known := s.routes.Get(ctx, topic, cluster.RefreshEvery); known.Err == nil && hasAll(known.Route, layout) {
-		return driver.GiveUp, nil
-	} else if known.Err != nil && !remoting.Refused(known.Err, remoting.TopicNotExist) {
-		return remedyFor(known.Err), known.Err
-	}
-	// Asked before the route, so that a broker that starts in between is not taken for one that lacks the topic.
-	masters, err := s.routes.NameServers.Masters(ctx)
-	proxied := remoting.Refused(err, remoting.NotSupported)
-	if err != nil && !proxied {
-		return remedyFor(err), err
-	}
-	known := s.routes.Get(ctx, topic, 0)
-	if known.Err != nil && !remoting.Refused(known.Err, remoting.TopicNotExist) {
-		return remedyFor(known.Err), known.Err
-	}
-	route, up := known.Current(), false
-	brokers := slices.Sorted(maps.Keys(layout.Counts))
-	for _, broker := range brokers {
-		placement, listed := route[broker]
-		up = up || listed || masters[broker] != ""
-		switch count := layout.Counts[broker]; {
-		case !listed && (masters[broker] == "" || len(route) == 0):
-		case placement.WriteQueues < count:
-			return driver.GiveUp, fmt.Errorf("broker %q has %d queues, not %d as in the layout", broker, placement.WriteQueues, count)
-		case placement.ReadQueues < count:
-			return driver.GiveUp, fmt.Errorf("consumers read only %d of its %d queues on broker %q", placement.ReadQueues, count, broker)
-		}
-	}
-	if len(route) == 0 && proxied { // every live broker has a topic of its own name
-		up = slices.ContainsFunc(brokers, func(broker string) bool { return s.routes.Get(ctx, broker, 0).Err == nil })
-	}
-	switch {
-	case len(route) == 0 && up:
-		return driver.GiveUp, errors.New("it does not exist; create it first")
-	case !up:
-		return driver.Retry, fmt.Errorf("no broker of its layout %q is up; these have the topic: %q, and these are up: %q",
-			brokers, slices.Sorted(maps.Keys(route)), slices.Sorted(maps.Keys(masters)))
-	}
-	return driver.GiveUp, nil
-}
-
-func hasAll(route remoting.Route, layout *cluster.Layout) bool {
-	for broker, count := range layout.Counts {
-		if min(route[broker].ReadQueues, route[broker].WriteQueues) < count {
-			return false
-		}
-	}
-	return true
+	return &driver.SinkError{Err: fmt.Errorf("rocketmq: topic %.200q: %w", topic, err), Remedy: remedyFor(err)}
 }
 
 func remedyFor(err error) driver.Remedy {
-	if remoting.Denied(err) || retry.RefusesTLS(err) {
+	if retry.IsFinal(err) || remoting.Denied(err) || retry.RefusesTLS(err) {
 		return driver.GiveUp
 	}
 	return driver.Retry
@@ -155,11 +100,11 @@ func remedyFor(err error) driver.Remedy {
 func (s *Sink) Writer(topic string, queue int) driver.Writer {
 	name, layout, err := s.resolve(topic)
 	if err == nil && (queue < 0 || queue >= layout.Size()) {
-		err = fmt.Errorf("its layout has no queue %d", queue)
+		err = retry.Final(fmt.Errorf("its layout has no queue %d", queue))
 	}
 	if err != nil {
 		return func(context.Context, driver.Batch) []driver.SinkError {
-			return []driver.SinkError{*s.topicError(topic, driver.GiveUp, err)}
+			return []driver.SinkError{*s.topicError(topic, err)}
 		}
 	}
 	slot := layout.At(queue)

@@ -19,14 +19,14 @@ type writer struct {
 	conn   *remoting.Conn
 	failed bool
 
-	// doubt is set while the broker may have the last batch, and has not confirmed it.
-	doubt *doubt
+	// pending is set while the broker may have the last batch, and has not confirmed it.
+	pending *pendingBatch
 }
 
-// doubt is a batch that a broker answered without success.
-type doubt struct {
+// pendingBatch is a batch that a broker answered without success.
+type pendingBatch struct {
 	conn *remoting.Conn
-	// stored is where the master has the batch, if it has said so.
+	// stored is where the master has the batch. It is zero if the master has not said so, or may have dropped it since.
 	stored remoting.Receipt
 }
 
@@ -53,26 +53,28 @@ func (w *writer) write(ctx context.Context, batch driver.Batch) []driver.SinkErr
 
 func (w *writer) attempt(ctx context.Context, batch driver.Batch) driver.SinkError {
 	if !batch.Again {
-		w.doubt = nil
+		w.pending = nil
 	}
 	if err := w.connect(ctx); err != nil {
 		return driver.SinkError{Err: err, Remedy: remedyFor(err)}
 	}
-	if w.doubt != nil {
-		// While a replica is missing, each send would store one more copy. A sync stores none, and its success covers
-		// all that is before it in the same log.
-		synced, err := w.conn.Sync(ctx, w.to)
-		if err == nil && w.conn == w.doubt.conn && synced.Follows(w.doubt.stored) {
-			return driver.SinkError{}
-		}
-		if err != nil {
-			failure := classify(err)
-			if !unconfirmed(err) {
-				w.doubt.stored = remoting.Receipt{} // behind a proxy, this may be all that shows of a restart
-			}
-			if failure.Remedy == driver.Retry {
-				return failure
-			}
+	if w.pending == nil {
+		return w.send(ctx, batch)
+	}
+	// While a replica is missing, each send would store one more copy. A sync stores none, and its success covers all
+	// that is before it in the same log.
+	synced, err := w.conn.Sync(ctx, w.to)
+	sameLog := w.conn == w.pending.conn && synced.Follows(w.pending.stored)
+	if !sameLog {
+		// The master may have restarted or been replaced, and would not have the batch if it came back.
+		w.pending.stored = remoting.Receipt{}
+	}
+	if err == nil && sameLog {
+		return driver.SinkError{}
+	}
+	if err != nil {
+		if failure := classify(err); failure.Remedy == driver.Retry {
+			return failure
 		}
 	}
 	return w.send(ctx, batch)
@@ -89,12 +91,12 @@ func (w *writer) send(ctx context.Context, batch driver.Batch) driver.SinkError 
 		w.to.FIFO = !w.to.FIFO
 		stored, err = w.conn.Send(ctx, w.to, born, body)
 	}
-	if w.doubt = nil; err == nil {
+	if w.pending = nil; err == nil {
 		return driver.SinkError{}
 	}
 	failure := classify(err)
 	if _, answered := errors.AsType[*remoting.RefusalError](err); answered && failure.MaybeStored {
-		w.doubt = &doubt{w.conn, stored}
+		w.pending = &pendingBatch{w.conn, stored}
 	}
 	return failure
 }
@@ -102,15 +104,14 @@ func (w *writer) send(ctx context.Context, batch driver.Batch) driver.SinkError 
 // connect waits for a fresh route only when it needs a new connection: an old address may be another broker's by now,
 // and a broker does not check whose name a send bears.
 func (w *writer) connect(ctx context.Context) (err error) {
-	var known cluster.Known
+	maxAge := cluster.RefreshEvery
+	if w.failed {
+		maxAge = routeAgeAfterFailure
+	}
+	known := w.sink.routes.Peek(w.to.Topic, maxAge)
 	connected := w.conn != nil && w.conn.Alive().Err() == nil
-	switch routes := w.sink.routes; {
-	case !connected:
-		known = routes.Get(ctx, w.to.Topic, routeAgeAfterFailure)
-	case w.failed:
-		known = routes.Peek(w.to.Topic, routeAgeAfterFailure)
-	default:
-		known = routes.Peek(w.to.Topic, cluster.RefreshEvery)
+	if master := known.Current()[w.to.BrokerName].Master; !connected || master != "" && master != w.conn.Addr() {
+		known = w.sink.routes.Get(ctx, w.to.Topic, routeAgeAfterFailure)
 	}
 	switch placement := known.Current()[w.to.BrokerName]; {
 	case placement.Master != "" && !placement.Writable: // the broker itself would take the messages

@@ -29,10 +29,9 @@ type claim struct {
 	subscription *subscription
 	history      *history
 
-	wanted   bool // belongs to the member's goroutine
-	revoke   context.CancelFunc
-	finished atomic.Bool
-	lease    atomic.Pointer[lease]
+	wanted, finished bool // under the member's claimsMu
+	revoke           context.CancelFunc
+	lease            atomic.Pointer[lease]
 	// reset is an operator's offset, until it has been saved.
 	reset atomic.Pointer[int64]
 
@@ -58,10 +57,20 @@ func (m *member) startClaim(ctx context.Context, queue remoting.Queue) *claim {
 	m.claiming.Go(func() {
 		c.run(wanted)
 		c.unlock(ctx)
-		c.finished.Store(true)
+		m.finish(c)
 		wake.Up(m.changed)
 	})
 	return c
+}
+
+// finish takes the lock that Reset holds, so that every reset is either applied or logged.
+func (m *member) finish(c *claim) {
+	m.claimsMu.Lock()
+	defer m.claimsMu.Unlock()
+	c.finished = true
+	if offset := c.reset.Load(); offset != nil {
+		m.logMissedReset(c.queue, *offset)
+	}
 }
 
 func (c *claim) run(ctx context.Context) {
@@ -211,11 +220,14 @@ func linger(ctx context.Context, d time.Duration) (context.Context, context.Canc
 }
 
 func (c *claim) renew(l *lock, conn *remoting.Conn) {
-	for retry.Sleep(l.held, l.trust/3) {
+	interval := l.trust / 3
+	for pause := interval; retry.Sleep(l.held, pause); {
 		asked := time.Now()
 		switch locked, err := c.lock(l.held, conn); {
-		case err != nil: // there is time for another try
+		case err != nil:
+			pause = min(interval, lockRetryMax) // a timeout has used up much of the lock's time
 		case locked:
+			pause = interval
 			l.extend(asked)
 		default:
 			l.lose(errLockTaken)

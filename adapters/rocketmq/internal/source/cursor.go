@@ -32,10 +32,10 @@ type cursor struct {
 	recall              int64
 	recalling, recalled bool
 
-	// stride is how many messages the broker gave to the last open-ended pull, and pulls is how many such runs to ask
-	// for at once. That doubles while the guess holds and there is a backlog.
-	stride, pulls int
-	messageSize   int // the mean of the last fetch
+	// pullSize is how many messages the broker gave to the last pull, and pulls is how many to send at once. That
+	// doubles while each pull gives as many as expected and there is a backlog.
+	pullSize, pulls int
+	messageSize     int // the mean of the last fetch
 
 	end atomic.Int64 // of the queue, as last seen
 }
@@ -53,54 +53,52 @@ func (c *cursor) budget() int {
 }
 
 func (c *cursor) pull(ctx context.Context) ([]remoting.Pulled, error) {
-	count, pulls := min(max(c.budget()/c.messageSize, 1), maxPullMessages), max(c.pulls, 1)
-	if c.pulls = 1; pulls > 1 {
-		count = c.stride
+	wanted, pulls := min(max(c.budget()/c.messageSize, 1), maxPullMessages), max(c.pulls, 1)
+	if c.pulls = 1; c.next >= c.end.Load() {
+		result, err := c.puller.Poll(ctx, c.next, wanted)
+		return []remoting.Pulled{result}, err
 	}
-	if c.next < c.end.Load() {
-		return c.puller.Pull(ctx, c.next, count, pulls)
-	}
-	run, err := c.puller.Poll(ctx, c.next, count)
-	return []remoting.Pulled{run}, err
+	// The last pull asks for all that the budget has left, and so finds out if the broker would now give more.
+	counts := slices.Repeat([]int{c.pullSize}, pulls)
+	counts[pulls-1] = max(wanted-(pulls-1)*c.pullSize, min(c.pullSize, wanted))
+	return c.puller.Pull(ctx, c.next, counts)
 }
 
 func (c *cursor) read(ctx context.Context, b *batch) error {
-	runs, err := c.pull(ctx)
+	results, err := c.pull(ctx)
 	if err != nil {
 		return err
 	}
-	first, from := runs[0], c.next
+	first, from := results[0], c.next
 	c.end.Store(first.End)
 	switch {
 	case first.From > first.End:
 		return errReplaced
 	case from < first.Oldest:
-		if c.next = first.Oldest; from > 0 && c.next > c.start {
+		if c.next = first.Oldest; c.next > c.start {
 			c.member.log.Error("rocketmq: the broker deleted messages before they were handled", "queue", c.name.String(), "from", from, "to", c.next)
 		}
 		c.start = max(c.start, c.next)
 		return nil
 	}
 	used := 0
-	for _, run := range runs {
-		if run.From > c.next {
+	for _, result := range results {
+		if result.From > c.next {
 			break // the one before came up short
 		}
 		var whole bool
-		if whole, err = c.decode(b, run); !whole {
+		if whole, err = c.decode(b, result); !whole {
 			break
 		}
 		used++
 	}
-	if len(runs) == 1 {
-		c.stride = int(c.next - from)
-	}
 	if b.records > 0 {
 		c.messageSize = 1 + b.bytes/b.records
 	}
-	if used == len(runs) && c.stride > 0 && c.puller.Filter.IsZero() {
-		backlog := (first.End - c.next) / int64(c.stride)
-		c.pulls = int(min(int64(min(2*used, maxPulls, used*c.budget()/(b.bytes+1))), backlog))
+	c.pullSize = int(c.next - max(from, results[len(results)-1].From))
+	if used == len(results) && c.pullSize > 0 && c.puller.Filter.IsZero() {
+		backlog := (first.End - c.next) / int64(c.pullSize)
+		c.pulls = int(min(int64(min(2*used, maxPulls, c.budget()/c.messageSize/c.pullSize)), backlog))
 	}
 	if c.next > from {
 		return nil // hand over what came before a bad frame; the next fetch meets it again
@@ -108,10 +106,10 @@ func (c *cursor) read(ctx context.Context, b *batch) error {
 	return err
 }
 
-// decode appends the run's messages and moves past them. It reports whether it got to the end.
-func (c *cursor) decode(b *batch, run remoting.Pulled) (whole bool, _ error) {
+// decode appends the result's messages and moves past them. It reports whether it got to the end.
+func (c *cursor) decode(b *batch, result remoting.Pulled) (whole bool, _ error) {
 	limit := 4 * c.budget() // for compressed messages, of which the last may pass it
-	for record, err := range remoting.ReadRecords(run.Records) {
+	for record, err := range remoting.ReadRecords(result.Records) {
 		if err != nil || b.bytes > limit {
 			return false, err
 		}
@@ -121,7 +119,7 @@ func (c *cursor) decode(b *batch, run remoting.Pulled) (whole bool, _ error) {
 		b.bytes, b.records = b.bytes+len(record.Body)+len(record.Properties), b.records+1
 		msg := driver.Message{Topic: c.name.Topic, Origin: driver.Origin{Broker: c.name.Broker, Queue: c.name.ID}}
 		past := codec.Decode(&msg, detach(record))
-		if past.SentAgain && c.shouldRecall(record, run.Oldest) {
+		if past.SentAgain && c.shouldRecall(record, result.Oldest) {
 			return false, nil
 		}
 		if c.subscription.retries && len(past.FirstTopic) > 0 {
@@ -138,7 +136,7 @@ func (c *cursor) decode(b *batch, run remoting.Pulled) (whole bool, _ error) {
 		}
 		c.next, b.newest = record.Offset+1, checkpoint{record.Offset, record.Stamp}
 	}
-	c.next = max(c.next, run.Next)
+	c.next = max(c.next, result.Next)
 	return true, nil
 }
 
@@ -202,6 +200,10 @@ func (l *lease) rereader() func(context.Context, int64, int64, []driver.Message)
 		err := c.read(ctx, &b)
 		if err == nil && c.next == from {
 			err = errReplaced
+		}
+		// A topic that was created again has only messages that were stored after the last checkpoint.
+		if last, _ := l.history.last(); err == nil && b.records > 0 && !b.newest.stamp.AtOrBefore(last.stamp) {
+			err = l.history.verify(ctx, l.puller)
 		}
 		if l.endsOn(err) {
 			return driver.Fetched{}, errors.Join(errors.New("the lease is ending"), err)

@@ -79,7 +79,12 @@ func (l *lease) begin(ctx context.Context) (int64, error) {
 	if err := l.applyStart(ctx); err != nil {
 		return 0, err
 	}
-	saved, err := l.puller.Conn.SavedOffset(ctx, l.puller.Group, l.queue)
+	saved, found, err := l.puller.Conn.SavedOffset(ctx, l.puller.Group, l.queue)
+	if err == nil && !found { // what retention removed before the group came is no loss to report
+		var bounds remoting.Bounds
+		bounds, err = l.puller.Bounds(ctx, 0)
+		saved = bounds.Oldest
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -94,26 +99,46 @@ func (l *lease) begin(ctx context.Context) (int64, error) {
 	if err := l.history.markBefore(ctx, l.puller, start); err != nil {
 		return 0, err
 	}
-	if saved == 0 { // perhaps nothing is saved, and 4.x refuses to reset a group with such a queue
+	if !found || saved == 0 { // 4.x refuses to reset a group that has saved nothing in some queue
 		err = l.save(ctx, l.saved.Load())
 	}
 	return start, err
 }
 
-// end leaves an offset that holds for the queue as it is now.
+// end leaves the next owner an offset that is valid for the queue as it is now, and a checkpoint that reaches it.
 func (l *lease) end() (err error) {
-	if err = l.lock.check(); err != nil || !l.unchecked.Load() && !l.replaced.Load() && l.reset.Load() == nil {
+	if err = l.lock.check(); err != nil {
 		return err
+	}
+	if !l.unchecked.Load() && !l.replaced.Load() && l.reset.Load() == nil && !l.savedPastCheckpoint() {
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(l.lock.held, driver.SaveTimeout)
 	defer cancel()
 	_ = retry.Default().Persist(ctx, func() error {
-		if err = l.correct(ctx); remoting.Refused(err, remoting.TopicNotExist) {
+		if err = l.correct(ctx); err == nil && l.savedPastCheckpoint() {
+			err = l.moveCheckpoint(ctx, l.saved.Load())
+		}
+		if remoting.Refused(err, remoting.TopicNotExist) {
 			return retry.Final(err)
 		}
 		return err
 	}, func(error) {})
 	return errors.Join(err, l.lock.check())
+}
+
+// savedPastCheckpoint reports whether a filter has taken the saved offset beyond the last message that was read.
+func (l *lease) savedPastCheckpoint() bool {
+	last, _ := l.history.last()
+	return l.saved.Load() > last.offset+1
+}
+
+// moveCheckpoint saves the message before offset as the checkpoint.
+func (l *lease) moveCheckpoint(ctx context.Context, offset int64) error {
+	if err := l.history.markBefore(ctx, l.puller, offset); err != nil {
+		return err
+	}
+	return l.saveCheckpoint(ctx)
 }
 
 // correct saves another offset if an operator has asked for one, or if the queue is not the one that was read.
@@ -142,10 +167,7 @@ func (l *lease) correct(ctx context.Context) error {
 	}
 	l.member.log.Error("rocketmq: "+verdict.cause+", so the broker has lost messages or the topic was made anew; going back",
 		"queue", l.name.String(), "from", saved, "to", to)
-	if err := l.history.markBefore(ctx, l.puller, to); err != nil {
-		return err
-	}
-	return l.saveCheckpoint(ctx)
+	return l.moveCheckpoint(ctx, to)
 }
 
 func (l *lease) saveProgress(ctx context.Context, progress driver.Progress) error {

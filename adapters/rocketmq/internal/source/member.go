@@ -167,7 +167,7 @@ func (m *member) rebalance(ctx context.Context) {
 			c.revoke()
 			lost = append(lost, c.name.String())
 		}
-		if !c.wanted && c.finished.Load() {
+		if !c.wanted && c.finished {
 			delete(m.claims, queue)
 		}
 	}

@@ -7,19 +7,22 @@ import (
 // Reset implements [remoting.Listener].
 func (m *member) Reset(queue remoting.Queue, offset int64, alone bool) {
 	m.claimsMu.Lock()
-	c := m.claims[queue]
-	m.claimsMu.Unlock()
-	switch {
-	case c != nil && !c.finished.Load():
+	defer m.claimsMu.Unlock()
+	switch c := m.claims[queue]; {
+	case c != nil && !c.finished:
 		m.log.Info("rocketmq: the group's offset was reset", "queue", c.name.String(), "to", offset)
 		c.reset.Store(&offset)
 		if l := c.lease.Load(); l != nil {
 			l.revoke()
 		}
 	case alone:
-		m.log.Warn("rocketmq: a reset of the group's offset reached this member, which does not own the queue; repeat it",
-			"topic", queue.Topic, "broker", queue.BrokerName, "queue", queue.ID, "to", offset)
+		m.logMissedReset(queue, offset)
 	}
+}
+
+func (m *member) logMissedReset(queue remoting.Queue, offset int64) {
+	m.log.Warn("rocketmq: a reset of the group's offset reached this member, which does not own the queue; check the offset, and repeat it if need be",
+		"topic", queue.Topic, "broker", queue.BrokerName, "queue", queue.ID, "to", offset)
 }
 
 // Status implements [remoting.Listener].

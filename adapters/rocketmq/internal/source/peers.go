@@ -46,7 +46,7 @@ func (c *claim) peers(ctx context.Context, _ bool) ([]driver.Peer, error) {
 func (c *claim) describePeer(ctx context.Context, conn *remoting.Conn, peer *driver.Peer) error {
 	queue := remoting.Queue{Topic: c.queue.Topic, BrokerName: peer.Queue.Broker, ID: peer.Queue.ID}
 	puller := remoting.Puller{Conn: conn, Group: c.member.cfg.Group, Queue: queue}
-	saved, err := conn.SavedOffset(ctx, puller.Group, queue)
+	saved, _, err := conn.SavedOffset(ctx, puller.Group, queue)
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (l *lease) saveCheckpoint(ctx context.Context) error {
 }
 
 func (l *lease) loadCheckpoint(ctx context.Context) error {
-	packed, err := l.puller.Conn.SavedOffset(ctx, l.puller.Group, checkpointQueue(l.queue))
+	packed, _, err := l.puller.Conn.SavedOffset(ctx, l.puller.Group, checkpointQueue(l.queue))
 	l.savedCheckpoint = savedCheckpoint(packed)
 	return ignoreRefusal(err)
 }

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/cluster"
 	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/internal/retry"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 // applyStart passes over messages only when the group first runs, and then in all queues at once. A queue that has no
@@ -63,6 +65,9 @@ func (m *member) startNewGroup(ctx context.Context) error {
 	offsets := make([]int64, len(pullers))
 	var ranBefore atomic.Bool
 	lookForSaved := func(_ int, p *remoting.Puller) error {
+		if ranBefore.Load() {
+			return nil
+		}
 		saved, err := p.Conn.HasSaved(ctx, p.Group, p.Queue)
 		ranBefore.CompareAndSwap(false, saved)
 		return err
@@ -71,19 +76,34 @@ func (m *member) startNewGroup(ctx context.Context) error {
 		offsets[i], err = m.startOffset(ctx, p)
 		return err
 	}
-	save := func(i int, p *remoting.Puller) error { return p.Conn.SaveOffset(ctx, p.Group, p.Queue, offsets[i]) }
 	// The first look keeps us from pulling other members' queues, which could take a reset that is meant for them.
-	for _, step := range []func(int, *remoting.Puller) error{lookForSaved, find, lookForSaved, save} {
-		var asking errgroup.Group
-		asking.SetLimit(cluster.ParallelRequests)
-		for i := 0; i < len(pullers) && !ranBefore.Load(); i++ {
-			asking.Go(func() error { return step(i, pullers[i]) })
-		}
-		if err := asking.Wait(); err != nil {
+	for _, step := range []func(int, *remoting.Puller) error{lookForSaved, find, lookForSaved} {
+		if err := forEach(pullers, step); err != nil || ranBefore.Load() {
 			return err
 		}
 	}
-	return nil
+	// After the first save the group is no longer new, and a queue that was left out would start at its oldest message.
+	// So the saves outlast a rebalance or a stop, and are retried.
+	ctx, cancel := linger(ctx, driver.SaveTimeout)
+	defer cancel()
+	return forEach(pullers, func(i int, p *remoting.Puller) error {
+		for pause, began := retry.New(lockRetryMin, lockRetryMax), time.Now(); ; {
+			err := p.Conn.SaveOffset(ctx, p.Group, p.Queue, offsets[i])
+			if err == nil || !alive(p.Conn) || time.Since(began) > refreshEvery || !pause.Wait(ctx) {
+				return err
+			}
+		}
+	})
+}
+
+// forEach calls do for every queue, several at a time, and returns the first error.
+func forEach(pullers []*remoting.Puller, do func(int, *remoting.Puller) error) error {
+	var calls errgroup.Group
+	calls.SetLimit(cluster.ParallelRequests)
+	for i, puller := range pullers {
+		calls.Go(func() error { return do(i, puller) })
+	}
+	return calls.Wait()
 }
 
 func (m *member) pullersOfAllQueues(ctx context.Context) (pullers []*remoting.Puller, _ error) {

@@ -136,3 +136,47 @@ func TestCheckpointFarBehindAnotherClientsOffsetStillHolds(t *testing.T) {
 		r.wantHandled(far, far+2)
 	})
 }
+
+func TestNextOwnerNoticesReplacedMessagesThatTheFilterHadPassed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 200)
+		s.properties = map[int]string{5: "TAGS=paid"}
+		cfg := s.sourceConfig()
+		cfg.Tags = map[string]string{fakeTopic: "paid"}
+		s.consume(cfg, nil).stop()
+		s.replace(150, 210, "paid")
+		r, wantNew := s.consumeNew(cfg)
+		r.stop()
+		wantNew(150, 210)
+	})
+}
+
+func TestStuckKeyIsNotReadAgainFromANewTopic(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const messages = 2000
+		s, stuck := newFakeServer(t, messages), true
+		s.properties = map[int]string{}
+		for i := range messages {
+			s.properties[i] = "SHARDING_KEY=" + strconv.Itoa(i%2*i)
+		}
+		var got []int64
+		r := s.consumeWith(s.sourceConfig(), orderly.ConsumerConfig{Buffer: 64, Workers: 4, MaxAhead: 500}, func(_ context.Context, msg orderly.Message) (err error) {
+			s.with(func() {
+				if string(msg.Key) == "0" && stuck {
+					err = context.DeadlineExceeded
+				} else if string(msg.Key) == "0" && string(msg.Value) == "new" {
+					got = append(got, msg.Origin.Offset)
+				}
+			})
+			return err
+		})
+		time.Sleep(time.Minute)
+		s.replace(0, messages, "")
+		s.with(func() { stuck = false })
+		time.Sleep(time.Minute)
+		r.stop()
+		if len(got) != messages/2 || !slices.IsSorted(got) {
+			t.Errorf("the key got %d new messages, of which the first were %v", len(got), got[:min(len(got), 5)])
+		}
+	})
+}

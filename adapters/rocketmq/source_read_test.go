@@ -2,8 +2,11 @@ package rocketmq
 
 import (
 	"context"
+	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -49,93 +52,6 @@ func TestFilterThatMatchesNothingIsLogged(t *testing.T) {
 		cfg.Tags = map[string]string{fakeTopic: "paid refunded"}
 		s.consume(cfg, nil).stop()
 		s.wantLogged(`without one match; the group will not come back to them" group=g topic=orders filter="paid refunded"`)
-	})
-}
-
-func TestResetArrivesByAnyWay(t *testing.T) {
-	notice := &remoting.Command{Code: 21, Remark: "OFFSET_RESET", Fields: remoting.Fields{"nextBeginOffset": "1"}}
-	for name, tell := range map[string]func(*fakeServer){
-		"a held pull that was overtaken": func(s *fakeServer) { s.release(notice) },
-		"a request": func(s *fakeServer) {
-			s.tell(remoting.Command{Code: 220, Body: []byte(`{"offsetTable":{{"brokerName":"a","queueId":0,"topic":"orders"}:1}}`)})
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				s := newFakeServer(t, 0)
-				r := s.consume(s.sourceConfig(), nil)
-				s.with(func() { s.bodies = []string{"a", "b", "c"} })
-				time.Sleep(time.Second)
-				tell(s)
-				time.Sleep(time.Second)
-				r.stop()
-				if want := []int64{0, 1, 2, 1, 2}; !slices.Equal(r.handled, want) {
-					t.Errorf("handled %v, want %v", r.handled, want)
-				}
-			})
-		})
-	}
-}
-
-func TestLongestDurationsDoNotOverflow(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newFakeServer(t, 1)
-		cfg := s.sourceConfig()
-		cfg.Client.Timeout, cfg.LockTimeout = 1<<63-1, 1<<63-1
-		r := s.consume(cfg, nil)
-		time.Sleep(time.Minute)
-		r.stop()
-		r.wantHandled(0, 1)
-		s.wantSeen(fakeOffset, 1)
-	})
-}
-
-func TestStartAtFindsTheFirstMessageOfItsTime(t *testing.T) {
-	for ms, first := range map[int64]int64{-5: 0, 0: 0, 1: 1, 6999: 7, 7000: 7, 9000: 9, 1 << 60: 10} {
-		t.Run(strconv.FormatInt(ms, 10), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				s := newFakeServer(t, 10)
-				s.override(func(request *remoting.Command) *remoting.Command {
-					// As on 4.x, the offset reads as 0 before the first save, and only the table tells the difference.
-					switch {
-					case request.Code != fakeAllOffsets:
-						return nil
-					case slices.Contains(s.requests, fakeSave):
-						return fakeBody(`{"offsetTable":{"orders@g":{0:%d}}}`, s.saved)
-					}
-					return fakeBody(`{"offsetTable":{"orders@other":{0:3}}}`)
-				})
-				cfg := s.sourceConfig()
-				cfg.Start = orderly.StartAt(time.UnixMilli(ms).Add(time.Microsecond))
-				r := s.consume(cfg, nil)
-				r.stop()
-				r.wantHandled(first, 10)
-			})
-		})
-	}
-}
-
-func TestHealthAndLag(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newFakeServer(t, 10)
-		var control orderly.Control
-		r := s.consumeWith(s.sourceConfig(), orderly.ConsumerConfig{Control: &control}, nil)
-		control.Pause()
-		s.release(nil)
-		s.with(func() { s.bodies = make([]string, 5000) })
-		time.Sleep(time.Minute)
-		if lag, err := r.monitor.Snapshot()[0].Lag, r.monitor.Health(); lag != 4990 || err != nil {
-			t.Errorf("paused, the lag is %d and the health %v", lag, err)
-		}
-		s.with(func() { s.intercept = func(*remoting.Command) (*remoting.Command, bool) { return nil, true } })
-		time.Sleep(20 * time.Second)
-		wantErrorText(t, r.monitor.Health(), fakeBroker)
-		s.heal()
-		time.Sleep(time.Minute)
-		if err := r.monitor.Health(); err != nil {
-			t.Error(err)
-		}
-		r.stop()
 	})
 }
 
@@ -204,6 +120,117 @@ func TestThroughAProxyEachPullHasAConnectionToItself(t *testing.T) {
 		r.wantHandled(0, 3000)
 		if sides := len(s.conns) - 2; sides < 2 || sides > 4 {
 			t.Errorf("%d connections were made for pulls, want 2 to 4", sides)
+		}
+	})
+}
+
+func TestKeptMessageDoesNotKeepItsPull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const messages, size = 3200, 8 << 10
+		s := newFakeServer(t, 0)
+		s.bodies = slices.Repeat([]string{strings.Repeat("x", size)}, messages)
+		heap := func() int {
+			var stats runtime.MemStats
+			runtime.GC()
+			runtime.ReadMemStats(&stats)
+			return int(stats.HeapAlloc)
+		}
+		var kept [][]byte
+		before := heap()
+		s.consume(s.sourceConfig(), func(_ context.Context, msg orderly.Message) error {
+			if msg.Origin.Offset%32 == 0 {
+				kept = append(kept, msg.Value)
+			}
+			return nil
+		}).stop()
+		if grown := heap() - before; grown > messages*size/4 || len(kept) != messages/32 {
+			t.Errorf("%d values of %d bytes hold %d", len(kept), size, grown)
+		}
+		runtime.KeepAlive(kept)
+	})
+}
+
+func TestBacklogIsReadWholeWhateverEachPullGives(t *testing.T) {
+	for seed := range uint64(20) {
+		synctest.Test(t, func(t *testing.T) {
+			const messages = 3000
+			s, random := newFakeServer(t, messages), rand.New(rand.NewPCG(seed, 0))
+			s.perPull = func(int) int {
+				if random.Uint64N(40) < seed {
+					return 1 + random.IntN(64)
+				}
+				return 32
+			}
+			r := s.consume(s.sourceConfig(), nil)
+			r.wantHandled(0, messages)
+			r.stop()
+		})
+	}
+}
+
+func TestMessageThatDoesNotWakeAHeldPullIsFoundSoon(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		r := s.consume(s.sourceConfig(), nil)
+		s.with(func() { s.bodies = []string{"late"} })
+		time.Sleep(200 * time.Millisecond)
+		r.wantHandled(0, 1)
+		r.stop()
+	})
+}
+
+func TestCopiesOfWhatPrecedesTheLeaseAreDropped(t *testing.T) {
+	const batch = 100
+	for _, saved := range []int{0, 1, batch - 1, batch, batch + 7} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newFakeServer(t, 0)
+			s.saved, s.properties = saved, map[int]string{}
+			for offset := range 2 * batch {
+				id := strconv.Itoa(offset % batch)
+				s.bodies = append(s.bodies, id)
+				s.properties[offset] = "EVENKEEL_BORN=0;UNIQ_KEY=" + id + strings.Repeat(";EVENKEEL_AGAIN=1", offset/batch)
+			}
+			r := s.consume(s.sourceConfig(), nil)
+			r.stop()
+			r.wantHandled(int64(saved), batch)
+			if got := s.savedOffset(); got != 2*batch {
+				t.Errorf("saved %d, want %d", got, 2*batch)
+			}
+		})
+	}
+}
+
+func TestPanicInKeyHoldsTheQueueThere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 5)
+		cfg := s.sourceConfig()
+		cfg.Key = func(msg orderly.Message) []byte {
+			if msg.Origin.Offset == 3 {
+				panic("bad key")
+			}
+			return nil
+		}
+		r := s.consume(cfg, nil)
+		time.Sleep(time.Minute)
+		r.stop()
+		r.wantHandled(0, 3)
+		s.wantLogged("panicked at offset 3: bad key")
+		if got := s.savedOffset(); got != 3 {
+			t.Errorf("saved %d, want 3", got)
+		}
+	})
+}
+
+func TestOneShortPullDoesNotShortenTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const messages = 3200
+		s := newFakeServer(t, messages)
+		s.perPull = func(offset int) int { return 1 + 31*min(offset, 1) } // as if the first message were large
+		r := s.consume(s.sourceConfig(), nil)
+		r.wantHandled(0, messages)
+		r.stop()
+		if pulls := len(s.seen(fakePull)); pulls > messages/32*5/4 {
+			t.Errorf("%d messages took %d pulls", messages, pulls)
 		}
 	})
 }

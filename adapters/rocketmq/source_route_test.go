@@ -1,0 +1,157 @@
+package rocketmq
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/evenkeel/evenkeel/internal/remoting"
+	"github.com/evenkeel/evenkeel/orderly"
+)
+
+func TestRouteOfADeletedTopicDoesNotDecideAnAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		cfg := s.sourceConfig()
+		cfg.Topics = append(cfg.Topics, "doomed")
+		s.override(func(request *remoting.Command) *remoting.Command {
+			if request.Code == fakeRoute && request.Fields["topic"] == "doomed" {
+				return fakeRouteOf(fakeBroker, 6, 0, 0)
+			}
+			return nil
+		})
+		r := s.consume(cfg, nil)
+		s.override(func(request *remoting.Command) *remoting.Command {
+			if request.Code == fakeRoute && request.Fields["topic"] == fakeTopic {
+				return fakeRouteOf("new:1", 6, 1, 1)
+			}
+			return nil
+		})
+		time.Sleep(10 * time.Minute)
+		r.stop()
+		s.wantSeen(fakeOffset, 2) // one lease at each address
+	})
+}
+
+func TestNameServerThatLacksABrokerIsOutvoted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, asked := newFakeServer(t, 1), map[string]bool{}
+		cfg := s.sourceConfig()
+		cfg.NameServers = []string{"stale:1", "frozen:1", fakeNameServer}
+		s.inject(func(request *remoting.Command) (*remoting.Command, bool) {
+			if asked[request.Remark] = true; request.Remark == "stale:1" {
+				return fakeBody(`{"queueDatas":[{"brokerName":"a"}]}`), true
+			}
+			return nil, request.Remark == "frozen:1"
+		})
+		r := s.consume(cfg, nil)
+		time.Sleep(5 * time.Second)
+		r.wantHandled(0, 1)
+		r.stop()
+		if !asked["stale:1"] || !asked["frozen:1"] {
+			t.Errorf("only %v were asked", asked)
+		}
+	})
+}
+
+func TestSourceDoesNotUseAnAddressThatPassedToAnotherBroker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 1)
+		r := s.consume(s.sourceConfig(), nil)
+		s.answer(fakeRoute, &remoting.Command{Code: remoting.TopicNotExist})
+		s.cut()
+		time.Sleep(time.Minute)
+		r.stop()
+		s.wantSeen(fakeLock, 1)
+		s.wantLogged("looking up topic orders failed")
+	})
+}
+
+func TestListOfMembersIsDroppedWhenItCannotBeRefreshed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		ill := false
+		s.override(func(request *remoting.Command) *remoting.Command {
+			switch {
+			case request.Code == fakeRoute && request.Fields["topic"] == fakeTopic:
+				return fakeBody(`{"brokerDatas":[%s,{"brokerName":"b","brokerAddrs":{0:"b:1"}}],`+
+					`"queueDatas":[{"brokerName":"a","perm":6,"readQueueNums":1},{"brokerName":"b","perm":6}]}`, fakeBrokerData)
+			case request.Code == fakeMembers && !ill:
+				return fakeBody(`{"consumerIdList":["!first",%q]}`, s.member)
+			case request.Code == fakeMembers && request.Remark == fakeBroker:
+				return &remoting.Command{Code: remoting.SystemBusy}
+			}
+			return nil
+		})
+		r := s.consume(s.sourceConfig(), nil)
+		s.wantSeen(fakeOffset, 0)
+		s.with(func() { ill = true }) // and the other member has gone
+		time.Sleep(2 * refreshEvery)
+		s.wantLogged("listing the members on the broker at " + fakeBroker + " failed")
+		s.wantSeen(fakeOffset, 1)
+		r.stop()
+	})
+}
+
+func TestFaultsThatMayPassAreLogged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 2)
+		cfg := s.sourceConfig()
+		cfg.NameServers, cfg.Topics = []string{"down:9876", fakeNameServer}, []string{"missing", fakeTopic}
+		s.answer(fakeMembers, &remoting.Command{Code: remoting.SystemError})
+		r := s.consume(cfg, nil)
+		s.wantLogged("looking up topic missing failed")
+		s.wantLogged("create the group")
+		s.heal()
+		time.Sleep(time.Minute)
+		r.wantHandled(0, 2)
+
+		// Neither the loss of the name servers nor a denial after the start ends the run.
+		s.with(func() { s.bodies = append(s.bodies, "2") })
+		s.inject(func(request *remoting.Command) (*remoting.Command, bool) {
+			return &remoting.Command{Code: remoting.NoPermission}, request.Code == fakeRoute || request.Code == fakeHeartbeat
+		})
+		time.Sleep(time.Minute)
+		r.wantHandled(0, 3)
+		s.wantIntercepted(fakeRoute)
+		s.wantIntercepted(fakeHeartbeat)
+		r.stop()
+	})
+}
+
+func TestBrokerWithOnlyAReplicaIsReportedAndAwaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 1)
+		s.answer(fakeRoute, fakeBody(`{"brokerDatas":[{"brokerName":"a","brokerAddrs":{1:"replica:1"}}],"queueDatas":[{"brokerName":"a","perm":6}]}`))
+		r := s.consume(s.sourceConfig(), nil)
+		s.wantLogged("no live master")
+		s.heal()
+		time.Sleep(time.Minute)
+		r.wantHandled(0, 1)
+		r.stop()
+	})
+}
+
+func TestHealthAndLag(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 10)
+		var control orderly.Control
+		r := s.consumeWith(s.sourceConfig(), orderly.ConsumerConfig{Control: &control}, nil)
+		control.Pause()
+		s.release(nil)
+		s.with(func() { s.bodies = make([]string, 5000) })
+		time.Sleep(time.Minute)
+		if lag, err := r.monitor.Snapshot()[0].Lag, r.monitor.Health(); lag != 4990 || err != nil {
+			t.Errorf("paused, the lag is %d and the health %v", lag, err)
+		}
+		s.fallSilent()
+		time.Sleep(20 * time.Second)
+		wantErrorText(t, r.monitor.Health(), fakeBroker)
+		s.heal()
+		time.Sleep(time.Minute)
+		if err := r.monitor.Health(); err != nil {
+			t.Error(err)
+		}
+		r.stop()
+	})
+}
