@@ -30,9 +30,8 @@ type ClientConfig struct {
 
 // check's errors start with the name of a field.
 func (c ClientConfig) check(nameServers []string) (cluster.Cluster, error) {
-	return cluster.New(cluster.Config{
-		NameServers: nameServers, Namespace: c.Namespace, Credentials: remoting.Credentials(c.Credentials),
-		TLS: c.TLS, Timeout: c.Timeout, Dial: c.Dial,
+	return cluster.New(nameServers, c.Namespace, remoting.Dialer{
+		TLS: c.TLS, Credentials: remoting.Credentials(c.Credentials), Timeout: c.Timeout, Connect: c.Dial,
 	})
 }
 

@@ -56,7 +56,7 @@ func NewSelector(selector route.Selector, cfg SelectorConfig) (*Selector, error)
 // alone, it makes a send with a bad key or a mixed batch return the cause, where
 // the client would claim that the topic has no route.
 func (s *Selector) Option() producer.Option {
-	return bothOptions(producer.WithQueueSelector(s), producer.WithInterceptor(s.inner.Explain))
+	return bothOptions(producer.WithQueueSelector(s), producer.WithInterceptor(s.inner.ExplainRefusal))
 }
 
 // bothOptions is generic because the client does not export the types its options take.

@@ -73,7 +73,7 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 
 func (c SourceConfig) check() (checked source.Config, err error) {
 	checked = source.Config{
-		Key: c.Key, Start: c.Start, Strategy: c.Strategy, Allocation: allocation.Config(c.Allocation),
+		Key: c.Key, Start: c.Start, Strategy: c.Strategy, Allocation: c.Allocation,
 		LockTimeout: min(cmp.Or(c.LockTimeout, time.Minute), cluster.MaxDuration),
 	}
 	if c.Strategy == nil {

@@ -1,8 +1,6 @@
 package rocketmq
 
 import (
-	"log/slog"
-
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
@@ -10,31 +8,15 @@ import (
 	"github.com/evenkeel/evenkeel/core/allocate"
 )
 
-// StrategyConfig configures a [Strategy]. The zero value is ready to use.
+// StrategyConfig configures a [Strategy]. The zero value is ready to use. Its fields are:
+//
+//   - Zone, Weight and Name: this member's machine room, relative share and lasting id.
+//   - Fallback: what the rest of the group runs. The default is allocate.Average().
+//   - QueueZone and MemberZone: the rooms of queues, and of members that announce none.
+//   - Logger: hears when the fallback starts and ends, and of faults in the group.
 //
 // Zones are compared without regard to letter case or surrounding spaces.
-type StrategyConfig struct {
-	// Zone is this member's machine room.
-	Zone string
-	// Weight is this member's share relative to the others, up to 1,000,000. 0 means 1.
-	Weight int
-	// Name, if set, is the id under which the strategy sees this member, in place
-	// of a client id that changes at each start. It must be unique in the group.
-	Name string
-	// Fallback is what the rest of the group runs. It is used until every member's
-	// id names the same strategy. The default is allocate.Average(), which is also
-	// the default of the Java and Go clients.
-	Fallback allocate.Strategy
-	// QueueZone gives a queue's machine room, and must give the same answer on
-	// every member. The default reads broker names of the form "<room>@<name>".
-	QueueZone func(allocate.Queue) string
-	// MemberZone gives the room of a member whose client id does not carry one. It
-	// is for sharing a group with Java members that run AllocateMachineRoomNearby.
-	MemberZone func(clientID string) string
-	// Logger hears when the fallback starts and ends, and of faults in the group.
-	// The default is slog.Default().
-	Logger *slog.Logger
-}
+type StrategyConfig = allocation.Config
 
 // A Strategy allocates queues for a rocketmq-client-go consumer.
 //
@@ -49,7 +31,7 @@ type Strategy struct{ allocator *allocation.Allocator }
 // NewStrategy returns an allocation hook that runs strategy. It refuses a
 // strategy that needs history, because RocketMQ members share none.
 func NewStrategy(strategy allocate.Strategy, cfg StrategyConfig) (*Strategy, error) {
-	allocator, err := allocation.New(strategy, allocation.Config(cfg))
+	allocator, err := allocation.New(strategy, cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// call is a request under way. Its starter must end it.
+// call is a request under way. Whoever starts one must call end.
 type call struct {
 	conn *Conn
 	// onReply, if set, sees the reply as it arrives, whether or not anybody still waits. It must not block.
@@ -65,8 +65,8 @@ func (c *call) deliver(reply *Command) {
 	c.replies <- reply
 }
 
-// wait returns the reply, whatever its code, or nothing if early fires first.
-func (c *call) wait(ctx context.Context, early <-chan time.Time) (*Command, error) {
+// wait returns the reply, whatever its code, or nothing if giveUp fires first.
+func (c *call) wait(ctx context.Context, giveUp <-chan time.Time) (*Command, error) {
 	if c.err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, c.err)
 	}
@@ -74,7 +74,7 @@ func (c *call) wait(ctx context.Context, early <-chan time.Time) (*Command, erro
 	select {
 	case reply := <-c.replies:
 		return reply, nil
-	case <-early:
+	case <-giveUp:
 	case <-ctx.Done():
 		err = ctx.Err()
 	case <-c.conn.alive.Done():

@@ -42,7 +42,7 @@ type Dialer struct {
 type Conn struct {
 	dialer *Dialer
 	addr   string
-	parent *Conn    // of a side connection
+	parent *Conn    // set if this is a side connection; see proxy.go
 	raw    net.Conn // beneath TLS, whose own Close would write and could block
 	out    chan Command
 	// changes holds a token once the broker has said that the members of a group have changed.
@@ -134,7 +134,7 @@ func (c *Conn) read(stream net.Conn) error {
 	}
 }
 
-func offer[T any](to chan<- T, value T) {
+func trySend[T any](to chan<- T, value T) {
 	select {
 	case to <- value:
 	default:

@@ -117,7 +117,7 @@ func ReadCommand(r io.Reader) (*Command, error) {
 }
 
 func decodeFrame(frame []byte) (*Command, error) {
-	in := cursor{rest: frame}
+	in := decoder{rest: frame}
 	form, header := in.number(1), in.sized(3)
 	c := &Command{Body: in.rest}
 	switch {
@@ -138,14 +138,14 @@ func decodeFrame(frame []byte) (*Command, error) {
 }
 
 func (c *Command) decodeBinaryHeader(header []byte) error {
-	in := cursor{rest: header}
+	in := decoder{rest: header}
 	c.Code = int(int16(in.number(2)))
 	in.take(1) // language
 	c.Version = int(in.number(2))
 	c.Opaque = uint32(in.number(4))
 	c.Flag = int(in.number(4))
 	c.Remark = string(in.sized(4))
-	fields := cursor{rest: in.sized(4)}
+	fields := decoder{rest: in.sized(4)}
 	c.Fields = Fields{}
 	for len(fields.rest) > 0 {
 		name := string(fields.sized(2))
@@ -157,14 +157,14 @@ func (c *Command) decodeBinaryHeader(header []byte) error {
 	return nil
 }
 
-// cursor reads big-endian data. Past the end it yields zeros and sets short, so that a decoder checks once.
-type cursor struct {
+// decoder reads big-endian data. Past the end it yields zeros and sets short, so that a decoder checks once.
+type decoder struct {
 	rest  []byte
 	short bool
 }
 
 // take returns the next n bytes with no spare capacity, so that an append by their user cannot reach what follows.
-func (c *cursor) take(n int64) []byte {
+func (c *decoder) take(n int64) []byte {
 	if n < 0 || n > int64(len(c.rest)) {
 		c.rest, c.short = nil, true
 		return nil
@@ -174,7 +174,7 @@ func (c *cursor) take(n int64) []byte {
 	return taken
 }
 
-func (c *cursor) number(width int64) (n int64) {
+func (c *decoder) number(width int64) (n int64) {
 	for _, b := range c.take(width) {
 		n = n<<8 | int64(b)
 	}
@@ -182,4 +182,4 @@ func (c *cursor) number(width int64) (n int64) {
 }
 
 // sized returns bytes that follow their length.
-func (c *cursor) sized(width int64) []byte { return c.take(c.number(width)) }
+func (c *decoder) sized(width int64) []byte { return c.take(c.number(width)) }

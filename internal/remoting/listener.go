@@ -18,8 +18,8 @@ const (
 
 // Listener is a member of one group, as operators' tools reach it through a broker. Its methods must not block.
 type Listener interface {
-	// Reset is told that an operator has set the group's offset in a queue, which the member may not own. Either
-	// every member is told, or this one alone.
+	// Reset is told that an operator has set the group's offset in a queue, which the member may not own. If
+	// alone is set, no other member is told.
 	Reset(queue Queue, offset int64, alone bool)
 	Status() Status
 }
@@ -38,7 +38,7 @@ func (c *Conn) serve(request *Command) {
 	reply := Command{Opaque: request.Opaque, Flag: flagReply}
 	switch listener := c.dialer.Listener; {
 	case request.Code == codeMembersChanged:
-		offer(c.changes, struct{}{})
+		trySend(c.changes, struct{}{})
 	case request.Code == codeResetOffsets && listener != nil:
 		for queue, offset := range decodeResets(request.Body) {
 			listener.Reset(queue, offset, false)
@@ -49,7 +49,7 @@ func (c *Conn) serve(request *Command) {
 		reply.Code, reply.Remark = NotSupported, "not supported by evenkeel"
 	}
 	if request.Flag&flagOneWay == 0 {
-		offer(c.out, reply)
+		trySend(c.out, reply)
 	}
 }
 

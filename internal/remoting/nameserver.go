@@ -61,7 +61,7 @@ func (n *NameServers) Masters(ctx context.Context) (map[string]string, error) {
 func ask[M ~map[string]V, V any](ctx context.Context, n *NameServers, request Command, decode func([]byte) (M, error), master func(V) string) (M, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	hurry := sync.OnceValue(func() *time.Timer { return time.AfterFunc(stragglerWait, cancel) })
+	cancelSoon := sync.OnceValue(func() *time.Timer { return time.AfterFunc(stragglerWait, cancel) })
 	answers, failures := make([]M, len(n.Addrs)), make([]error, len(n.Addrs))
 	var asking sync.WaitGroup
 	for i, addr := range n.Addrs {
@@ -73,12 +73,12 @@ func ask[M ~map[string]V, V any](ctx context.Context, n *NameServers, request Co
 			if err != nil {
 				failures[i] = fmt.Errorf("name server: %w", err)
 			} else if len(answers[i]) > 0 {
-				hurry()
+				cancelSoon()
 			}
 		})
 	}
 	asking.Wait()
-	hurry().Stop()
+	cancelSoon().Stop()
 	if !slices.Contains(failures, nil) {
 		return nil, errors.Join(failures...)
 	}

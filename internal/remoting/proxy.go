@@ -6,7 +6,8 @@ import (
 )
 
 // RocketMQ's proxy drops a reply, with no error, while 64 KiB of earlier ones wait on the same connection. So there a
-// request whose reply may be large gets a side connection to itself. Those end with the connection that they belong to.
+// request whose reply may be large gets a connection to itself, called a side connection. Those are reused, and end
+// with their parent.
 
 // proxyPulls bounds the pulls that one queue has under way through a proxy, since each takes a connection.
 const proxyPulls = 4

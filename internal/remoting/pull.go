@@ -36,8 +36,8 @@ var matchNothing = Filter{Tags: []string{"evenkeel-probe"}}
 // Bounds says that a queue holds the offsets from Oldest up to, but not including, End.
 type Bounds struct{ Oldest, End int64 }
 
-// Pulled is the answer to a pull.
-type Pulled struct {
+// PullResult is the answer to a pull.
+type PullResult struct {
 	// Records holds the messages as they are stored; see ReadRecords.
 	Records []byte
 	// The pull has covered the offsets from From up to Next. If From is out of bounds, the two are equal.
@@ -60,8 +60,9 @@ type Puller struct {
 	heldFrom int64
 }
 
-// Poll waits a while for up to count messages at offset. Its result may start before offset, and may end there too.
-func (p *Puller) Poll(ctx context.Context, offset int64, count int) (Pulled, error) {
+// Poll is a long poll for up to count messages at offset. It may return the answer to an earlier Poll, which starts
+// before offset and may have nothing new.
+func (p *Puller) Poll(ctx context.Context, offset int64, count int) (PullResult, error) {
 	if p.held == nil {
 		p.held, p.heldFrom = p.start(ctx, p.Filter, offset, count, pullHold), offset
 	}
@@ -76,7 +77,7 @@ func (p *Puller) Poll(ctx context.Context, offset int64, count int) (Pulled, err
 	}
 	p.Close()
 	if err != nil {
-		return Pulled{}, err
+		return PullResult{}, err
 	}
 	return p.decode(reply, p.heldFrom)
 }
@@ -91,11 +92,11 @@ func (p *Puller) Close() {
 
 // Pull sends one pull for each count, all at once, each starting where the one before should end. It does not wait for
 // new messages. Through a proxy it uses only the last few counts.
-func (p *Puller) Pull(ctx context.Context, offset int64, counts []int) ([]Pulled, error) {
+func (p *Puller) Pull(ctx context.Context, offset int64, counts []int) ([]PullResult, error) {
 	if p.Conn.proxied() {
 		counts = counts[max(len(counts)-proxyPulls, 0):]
 	}
-	calls, results := make([]*call, len(counts)), make([]Pulled, len(counts))
+	calls, results := make([]*call, len(counts)), make([]PullResult, len(counts))
 	for i, count := range counts {
 		calls[i], results[i].From = p.start(ctx, p.Filter, offset, count, 0), offset
 		defer calls[i].end()
@@ -113,20 +114,20 @@ func (p *Puller) Pull(ctx context.Context, offset int64, counts []int) ([]Pulled
 // Bounds reads no message. It pulls near offset, since the requests made for this need a right that an ACL may not
 // give to consumers.
 func (p *Puller) Bounds(ctx context.Context, offset int64) (Bounds, error) {
-	pulled, err := p.pullOne(ctx, matchNothing, offset, 1)
-	return pulled.Bounds, err
+	result, err := p.pullOne(ctx, matchNothing, offset, 1)
+	return result.Bounds, err
 }
 
 // At returns the record at offset as it is stored, whatever the filter. It is zero if there is none.
 func (p *Puller) At(ctx context.Context, offset int64) (record Record, _ Bounds, _ error) {
-	pulled, err := p.pullOne(ctx, Filter{}, offset, 1)
-	if err == nil && len(pulled.Records) > 0 {
-		record, _, err = readRecord(&cursor{rest: pulled.Records})
+	result, err := p.pullOne(ctx, Filter{}, offset, 1)
+	if err == nil && len(result.Records) > 0 {
+		record, _, err = readRecord(&decoder{rest: result.Records})
 	}
-	return record, pulled.Bounds, err
+	return record, result.Bounds, err
 }
 
-func (p *Puller) pullOne(ctx context.Context, filter Filter, offset int64, count int) (Pulled, error) {
+func (p *Puller) pullOne(ctx context.Context, filter Filter, offset int64, count int) (PullResult, error) {
 	call := p.start(ctx, filter, offset, count, 0)
 	defer call.end()
 	return p.await(ctx, call, offset)
@@ -145,12 +146,12 @@ func (p *Puller) start(ctx context.Context, filter Filter, offset int64, count i
 	fields["commitOffset"] = "0" // required, and ignored without its flag
 	fields["subscription"], fields["expressionType"] = filter.String(), filter.kind()
 	fields["subVersion"] = "0"
-	return p.Conn.startLarge(ctx, Command{Code: codePull, Fields: fields}, hold, p.noticeReset)
+	return p.Conn.startLarge(ctx, Command{Code: codePull, Fields: fields}, hold, p.reportReset)
 }
 
 func isReset(reply *Command) bool { return reply.Remark == "OFFSET_RESET" }
 
-func (p *Puller) noticeReset(reply *Command) {
+func (p *Puller) reportReset(reply *Command) {
 	if listener := p.Conn.dialer.Listener; listener != nil && isReset(reply) {
 		if offset, err := reply.number("nextBeginOffset"); err == nil {
 			listener.Reset(p.Queue, offset, true)
@@ -158,30 +159,30 @@ func (p *Puller) noticeReset(reply *Command) {
 	}
 }
 
-func (p *Puller) await(ctx context.Context, call *call, from int64) (Pulled, error) {
+func (p *Puller) await(ctx context.Context, call *call, from int64) (PullResult, error) {
 	reply, err := call.wait(ctx, nil)
 	if err != nil {
-		return Pulled{}, err
+		return PullResult{}, err
 	}
 	return p.decode(reply, from)
 }
 
-func (p *Puller) decode(reply *Command, from int64) (Pulled, error) {
+func (p *Puller) decode(reply *Command, from int64) (PullResult, error) {
 	refusal := p.Conn.refusal
 	switch reply.Code {
 	case 0, pullNotFound, pullOffsetMoved:
 	case pullNoMatch:
 		if reply.Remark == "OFFSET_OVERFLOW_ONE" { // a slave does not hold a pull, but sends it to the master
-			return Pulled{}, ErrNotMaster
+			return PullResult{}, ErrNotMaster
 		}
 	default:
 		if RefusedWith(refusal(reply), SystemBusy, "REJECTREQUEST") {
-			return Pulled{}, fmt.Errorf("%w, or acts as one without slaveReadEnable: %w", ErrNotMaster, refusal(reply))
+			return PullResult{}, fmt.Errorf("%w, or acts as one without slaveReadEnable: %w", ErrNotMaster, refusal(reply))
 		}
-		return Pulled{}, refusal(reply)
+		return PullResult{}, refusal(reply)
 	}
 	if isReset(reply) {
-		return Pulled{}, ErrReset
+		return PullResult{}, ErrReset
 	}
 	next, nextErr := reply.number("nextBeginOffset")
 	oldest, oldestErr := reply.number("minOffset")
@@ -189,5 +190,5 @@ func (p *Puller) decode(reply *Command, from int64) (Pulled, error) {
 	if from < oldest || from > end {
 		next = from
 	}
-	return Pulled{Records: reply.Body, From: from, Next: next, Bounds: Bounds{oldest, end}}, errors.Join(nextErr, oldestErr, endErr)
+	return PullResult{Records: reply.Body, From: from, Next: next, Bounds: Bounds{oldest, end}}, errors.Join(nextErr, oldestErr, endErr)
 }

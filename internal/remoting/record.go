@@ -41,13 +41,13 @@ type Record struct {
 	// Born is the time that its sender gave, in Unix milliseconds.
 	Born             int64
 	Body, Properties []byte
-	Stamp            Stamp
+	Fingerprint      Fingerprint
 	// Unreadable, if set, says why Body is left as it was stored.
 	Unreadable error
 }
 
-// Stamp tells a stored message from any other that has had its offset. It is the same on every replica.
-type Stamp struct {
+// Fingerprint tells a stored message from any other that has had its offset. It is the same on every replica.
+type Fingerprint struct {
 	Position int64  // in the commit log, which all of a broker's topics share
 	Stored   int64  // by the broker's clock, in Unix milliseconds
 	Host     uint64 // a hash of that broker's address
@@ -55,13 +55,14 @@ type Stamp struct {
 }
 
 // AtOrBefore reports whether one broker has stored both messages, and s no later than other.
-func (s Stamp) AtOrBefore(other Stamp) bool {
+func (s Fingerprint) AtOrBefore(other Fingerprint) bool {
 	return s.Host == other.Host && s.Position <= other.Position
 }
 
-// TooCloseForANewQueue reports whether the commit log between earlier and s has no room for as many messages as lie
-// before s's offset. Then the queue cannot have been deleted and filled anew in between, unless the log itself was cut.
-func (s Stamp) TooCloseForANewQueue(earlier Stamp, offset int64) bool {
+// RulesOutRecreation reports whether the queue cannot have been deleted and created again between the messages earlier
+// and s, which is at offset. A new queue starts at 0, so the commit log between the two would need room for that many
+// messages. It says nothing about a log that has lost its tail.
+func (s Fingerprint) RulesOutRecreation(earlier Fingerprint, offset int64) bool {
 	least := int64(recordOverhead)
 	if s.batch {
 		least = EntryOverhead
@@ -80,7 +81,7 @@ func AppendEntry(batch, body, properties []byte) []byte {
 
 // CutEntry splits the first entry off a batch, and reports whether it was whole.
 func CutEntry(batch []byte) (body, properties, rest []byte, whole bool) {
-	in := cursor{rest: batch}
+	in := decoder{rest: batch}
 	in.take(16) // size, magic, checksum and flag
 	body, properties = in.sized(4), in.sized(2)
 	return body, properties, in.rest, !in.short
@@ -89,7 +90,7 @@ func CutEntry(batch []byte) (body, properties, rest []byte, whole bool) {
 // ReadRecords yields the messages of a pull, expanded. It ends with an error at the first whose frame cannot be read.
 func ReadRecords(data []byte) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		for in := (cursor{rest: data}); len(in.rest) > 0; {
+		for in := (decoder{rest: data}); len(in.rest) > 0; {
 			record, flags, err := readRecord(&in)
 			if err != nil {
 				yield(Record{}, err)
@@ -103,7 +104,7 @@ func ReadRecords(data []byte) iter.Seq2[Record, error] {
 				}
 			}
 			if flags&flagInnerBatch != 0 && record.Unreadable == nil {
-				if !unwrap(record, yield) {
+				if !yieldEntries(record, yield) {
 					return
 				}
 			} else if !yield(record, nil) {
@@ -113,17 +114,17 @@ func ReadRecords(data []byte) iter.Seq2[Record, error] {
 	}
 }
 
-func readRecord(records *cursor) (record Record, flags int64, err error) {
-	in := cursor{rest: records.take(records.number(4) - 4)}
+func readRecord(records *decoder) (record Record, flags int64, err error) {
+	in := decoder{rest: records.take(records.number(4) - 4)}
 	magic := in.number(4)
 	in.take(12) // checksum, queue, application flag
-	record.Offset, record.Stamp.Position = in.number(8), in.number(8)
+	record.Offset, record.Fingerprint.Position = in.number(8), in.number(8)
 	flags = in.number(4)
-	record.Stamp.batch = flags&flagInnerBatch != 0
+	record.Fingerprint.batch = flags&flagInnerBatch != 0
 	record.Born = in.number(8)
 	in.take(hostSize(flags & flagBornHostV6))
-	record.Stamp.Stored = in.number(8)
-	record.Stamp.Host = xxhash.Sum64(in.take(hostSize(flags & flagStoreHostV6)))
+	record.Fingerprint.Stored = in.number(8)
+	record.Fingerprint.Host = xxhash.Sum64(in.take(hostSize(flags & flagStoreHostV6)))
 	in.take(12) // retries, transaction
 	record.Body = in.sized(4)
 	switch magic {
@@ -148,8 +149,8 @@ func hostSize(v6 int64) int64 {
 	return 4 + 4
 }
 
-// unwrap yields the entries of a batch that was stored as one message, as on topics whose queue type is BatchCQ.
-func unwrap(batch Record, yield func(Record, error) bool) bool {
+// yieldEntries yields the entries of a batch that was stored as one message, as on topics whose queue type is BatchCQ.
+func yieldEntries(batch Record, yield func(Record, error) bool) bool {
 	for rest := batch.Body; len(rest) > 0; batch.Offset++ {
 		body, properties, next, whole := CutEntry(rest)
 		if !whole {

@@ -117,7 +117,7 @@ func TestLostTailIsNotSkippedOnceRefilled(t *testing.T) {
 	heal := network.Refuse()
 	network.Cut()
 	_, err = broker.Exec(patient(t), "dd", "if=/dev/zero", "of=/tmp/itest/store/commitlog/00000000000000000000", "conv=notrunc",
-		"oflag=seek_bytes", "bs=1M", "count=1", fmt.Sprint("seek=", first.Stamp.Position))
+		"oflag=seek_bytes", "bs=1M", "count=1", fmt.Sprint("seek=", first.Fingerprint.Position))
 	must(t, err)
 	must(t, broker.Kill(patient(t)))
 	must(t, broker.Start(patient(t)))

@@ -16,15 +16,28 @@ import (
 	"github.com/evenkeel/evenkeel/core/allocate"
 )
 
-// Config is rocketmq.StrategyConfig.
+// Config is public as rocketmq.StrategyConfig.
 type Config struct {
-	Zone       string
-	Weight     int
-	Name       string
-	Fallback   allocate.Strategy
-	QueueZone  func(allocate.Queue) string
+	// Zone is this member's machine room.
+	Zone string
+	// Weight is this member's share relative to the others, up to 1,000,000. 0 means 1.
+	Weight int
+	// Name, if set, is the id under which the strategy sees this member, in place
+	// of a client id that changes at each start. It must be unique in the group.
+	Name string
+	// Fallback is what the rest of the group runs. It is used until every member's
+	// id names the same strategy. The default is allocate.Average(), which is also
+	// the default of the Java and Go clients.
+	Fallback allocate.Strategy
+	// QueueZone gives a queue's machine room, and must give the same answer on
+	// every member. The default reads broker names of the form "<room>@<name>".
+	QueueZone func(allocate.Queue) string
+	// MemberZone gives the room of a member whose client id does not carry one. It
+	// is for sharing a group with Java members that run AllocateMachineRoomNearby.
 	MemberZone func(clientID string) string
-	Logger     *slog.Logger
+	// Logger hears when the fallback starts and ends, and of faults in the group.
+	// The default is slog.Default().
+	Logger *slog.Logger
 }
 
 // Allocator computes a member's share. It is safe for concurrent use.
@@ -95,23 +108,23 @@ func brokerRoom(queue allocate.Queue) string {
 
 // NewInstance returns an instance name that announces the strategy, zone and weight, and the topics if any are given.
 // No two calls return the same name, in any process.
-func (s *Allocator) NewInstance(topics ...string) string {
+func (a *Allocator) NewInstance(topics ...string) string {
 	const tokenLength = 16 // 80 random bits
-	info := s.info
+	info := a.info
 	info.topics = hashTopics(topics)
 	return info.format(rand.Text()[:tokenLength])
 }
 
 // Share returns the queues of one topic that the member clientID should read.
 // Queues and ids may come in any order, and may repeat. Queues carry no zone.
-func (s *Allocator) Share(group, clientID string, queues []allocate.Queue, clientIDs []string) []allocate.Queue {
+func (a *Allocator) Share(group, clientID string, queues []allocate.Queue, clientIDs []string) []allocate.Queue {
 	if len(queues) == 0 {
 		return nil
 	}
 	key := shareKey{group, clientID, queues[0].Topic}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	last := s.last[key]
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	last := a.last[key]
 
 	// An empty list is how the client passes on a broker's error. Dropping every
 	// queue for that would stall them all until their locks expire.
@@ -120,13 +133,13 @@ func (s *Allocator) Share(group, clientID string, queues []allocate.Queue, clien
 	if len(clientIDs) == 0 {
 		r.fault("the broker listed no members, so this one keeps the queues it has")
 	} else {
-		own = r.run(s, queues, subscribers(clientIDs, key.topic))
+		own = r.run(a, queues, subscribers(clientIDs, key.topic))
 	}
 
 	next := outcome{pickQueues(queues, own), status{r.running, strings.Join(r.faults, "; ")}}
-	s.last[key] = next
+	a.last[key] = next
 	if next.report != last.report {
-		s.log(key, next.report)
+		a.log(key, next.report)
 	}
 	return slices.Clone(next.queues)
 }
@@ -148,13 +161,13 @@ func pickQueues(all, wanted []allocate.Queue) []allocate.Queue {
 	return picked
 }
 
-func (s *Allocator) log(key shareKey, report status) {
-	logger := s.cfg.Logger.With("group", key.group, "topic", key.topic, "running", report.strategy)
+func (a *Allocator) log(key shareKey, report status) {
+	logger := a.cfg.Logger.With("group", key.group, "topic", key.topic, "running", report.strategy)
 	switch {
 	case report.faults != "":
 		logger.Warn("rocketmq: allocating queues despite a fault", "error", report.faults)
-	case report.strategy != s.info.strategy:
-		logger.Info("rocketmq: using a fallback until every member names the same strategy", "strategy", s.info.strategy)
+	case report.strategy != a.info.strategy:
+		logger.Info("rocketmq: using a fallback until every member names the same strategy", "strategy", a.info.strategy)
 	default:
 		logger.Info("rocketmq: using the configured strategy")
 	}

@@ -37,13 +37,13 @@ func (r *round) fault(format string, args ...any) {
 }
 
 // run returns the queues of r.clientID.
-func (r *round) run(s *Allocator, queues []allocate.Queue, clientIDs []string) []allocate.Queue {
-	strategy := r.choose(s, r.addMembers(s.info, clientIDs))
+func (r *round) run(a *Allocator, queues []allocate.Queue, clientIDs []string) []allocate.Queue {
+	strategy := r.choose(a, r.addMembers(a.info, clientIDs))
 	queues = pickQueues(queues, queues)
 
 	plan, err := membership.Guard(func() (allocate.Plan, error) {
 		r.running = strategy.Name()
-		return strategy.Allocate(r.zoned(s.cfg, queues))
+		return strategy.Allocate(r.zoned(a.cfg, queues))
 	})
 	var unread []allocate.Queue
 	switch {
@@ -119,7 +119,7 @@ func (r *round) add(memberID, clientID string, info instanceInfo, reader string)
 }
 
 // choose returns the strategy that every member will run.
-func (r *round) choose(s *Allocator, summary groupSummary) allocate.Strategy {
+func (r *round) choose(a *Allocator, summary groupSummary) allocate.Strategy {
 	// Stock members know members by client id only.
 	if !summary.stockMembers {
 		if repeated := membership.UseNames(r.members, r.names); len(repeated) > 0 {
@@ -129,15 +129,15 @@ func (r *round) choose(s *Allocator, summary groupSummary) allocate.Strategy {
 	switch {
 	case summary.stockMembers && summary.otherFallbacks:
 		r.fault("members name different fallbacks, so queues may go unread: set StrategyConfig.Fallback alike on all")
-		return s.cfg.Fallback
+		return a.cfg.Fallback
 	case summary.stockMembers:
-		return s.cfg.Fallback
+		return a.cfg.Fallback
 	case !summary.otherStrategies:
-		return s.strategy
+		return a.strategy
 	case summary.otherFallbacks:
 		return allocate.Average()
 	default:
-		return s.cfg.Fallback
+		return a.cfg.Fallback
 	}
 }
 

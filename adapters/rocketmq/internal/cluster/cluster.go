@@ -4,8 +4,6 @@ package cluster
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -17,47 +15,36 @@ import (
 	"github.com/evenkeel/evenkeel/internal/remoting"
 )
 
-// Config is rocketmq.ClientConfig, with the name servers.
-type Config struct {
-	NameServers []string
-	Namespace   string
-	Credentials remoting.Credentials
-	TLS         *tls.Config
-	Timeout     time.Duration
-	Dial        func(ctx context.Context, network, addr string) (net.Conn, error)
-}
-
 // MaxDuration is what a longer setting is cut to, so that sums of durations cannot overflow.
 const MaxDuration = 365 * 24 * time.Hour
 
-// Cluster is a checked Config.
+// Cluster is a checked rocketmq.ClientConfig, with the name servers.
 type Cluster struct {
 	NameServers []string
 	Dialer      remoting.Dialer
 	namespace   string
 }
 
-// New checks cfg. Its errors start with the name of a field.
-func New(cfg Config) (Cluster, error) {
-	addrs, err := parseNameServers(cfg.NameServers)
+// New checks its arguments and fills in the dialer's defaults. Its errors start with the name of a field.
+func New(nameServers []string, namespace string, dialer remoting.Dialer) (Cluster, error) {
+	addrs, err := parseNameServers(nameServers)
 	if err != nil {
 		return Cluster{}, err
 	}
-	namespace := strings.TrimSpace(cfg.Namespace)
-	switch {
+	namespace = strings.TrimSpace(namespace)
+	switch credentials := dialer.Credentials; {
 	case namespace != "" && !legalName.MatchString(namespace):
 		return Cluster{}, fmt.Errorf("Client.Namespace %q %s", namespace, legalNameRule)
-	case cfg.Credentials != remoting.Credentials{} && (cfg.Credentials.AccessKey == "" || cfg.Credentials.SecretKey == ""):
+	case credentials != remoting.Credentials{} && (credentials.AccessKey == "" || credentials.SecretKey == ""):
 		return Cluster{}, errors.New("Client.Credentials needs both AccessKey and SecretKey")
-	case cfg.Timeout < 0:
-		return Cluster{}, fmt.Errorf("Client.Timeout is %v; it must not be negative", cfg.Timeout)
+	case dialer.Timeout < 0:
+		return Cluster{}, fmt.Errorf("Client.Timeout is %v; it must not be negative", dialer.Timeout)
 	}
-	if cfg.Dial == nil {
-		cfg.Dial = new(net.Dialer).DialContext
+	if dialer.Connect == nil {
+		dialer.Connect = new(net.Dialer).DialContext
 	}
-	return Cluster{NameServers: addrs, namespace: namespace, Dialer: remoting.Dialer{
-		TLS: cfg.TLS.Clone(), Credentials: cfg.Credentials, Timeout: min(cmp.Or(cfg.Timeout, 10*time.Second), MaxDuration), Connect: cfg.Dial,
-	}}, nil
+	dialer.TLS, dialer.Timeout = dialer.TLS.Clone(), min(cmp.Or(dialer.Timeout, 10*time.Second), MaxDuration)
+	return Cluster{NameServers: addrs, Dialer: dialer, namespace: namespace}, nil
 }
 
 // parseNameServers also takes lists in one string, as NAMESRV_ADDR has them.

@@ -24,8 +24,8 @@ type Routes struct {
 	topics map[string]*entry
 }
 
-// Known is what the name servers have said of a topic.
-type Known struct {
+// CachedRoute is what the name servers have said of a topic.
+type CachedRoute struct {
 	// Route is the last one that they gave, at Found.
 	Route remoting.Route
 	Found time.Time
@@ -36,7 +36,7 @@ type Known struct {
 }
 
 // Current returns the route, unless that is gone.
-func (k Known) Current() remoting.Route {
+func (k CachedRoute) Current() remoting.Route {
 	if k.Gone {
 		return nil
 	}
@@ -44,7 +44,7 @@ func (k Known) Current() remoting.Route {
 }
 
 type entry struct {
-	Known
+	CachedRoute
 	checked time.Time     // when the last look-up ended
 	done    chan struct{} // closed when the look-up under way ends; nil without one
 }
@@ -55,24 +55,24 @@ func (c Cluster) NewRoutes() *Routes {
 }
 
 // Last returns what is known now.
-func (r *Routes) Last(topic string) Known {
+func (r *Routes) Last(topic string) CachedRoute {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if e := r.topics[topic]; e != nil {
-		return e.Known
+		return e.CachedRoute
 	}
-	return Known{}
+	return CachedRoute{}
 }
 
 // Peek is Last, but also starts a look-up if the last one is maxAge old.
-func (r *Routes) Peek(topic string, maxAge time.Duration) Known {
+func (r *Routes) Peek(topic string, maxAge time.Duration) CachedRoute {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.refresh(topic, maxAge).Known
+	return r.refresh(topic, maxAge).CachedRoute
 }
 
 // Get is Peek, but waits for a look-up that is under way, or for ctx to end.
-func (r *Routes) Get(ctx context.Context, topic string, maxAge time.Duration) Known {
+func (r *Routes) Get(ctx context.Context, topic string, maxAge time.Duration) CachedRoute {
 	r.mu.Lock()
 	e := r.refresh(topic, maxAge)
 	done := e.done
@@ -81,12 +81,12 @@ func (r *Routes) Get(ctx context.Context, topic string, maxAge time.Duration) Kn
 		select {
 		case <-done:
 		case <-ctx.Done():
-			return Known{Err: ctx.Err()}
+			return CachedRoute{Err: ctx.Err()}
 		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return e.Known
+	return e.CachedRoute
 }
 
 // refresh needs mu.
@@ -112,7 +112,7 @@ func (r *Routes) lookUp(topic string, e *entry) {
 	defer r.mu.Unlock()
 	e.checked, e.Err = time.Now(), err
 	if err == nil {
-		e.Known = Known{Route: route, Found: e.checked}
+		e.CachedRoute = CachedRoute{Route: route, Found: e.checked}
 	} else if remoting.Refused(err, remoting.TopicNotExist) {
 		e.Gone = true
 	}

@@ -138,14 +138,14 @@ type envelope string
 
 func (e envelope) MessageID() string { return string(e) }
 
-// History is what a record says beyond its message.
-type History struct {
+// Redelivery says whether a record's message may have come before.
+type Redelivery struct {
 	FirstTopic []byte // of a message that the broker has moved to a retry topic
-	SentAgain  bool
+	SentAgain  bool   // by a Sink, after an attempt that may have stored it
 }
 
 // Decode fills in what the record says. What cannot be read of our own properties is taken as absent.
-func Decode(msg *driver.Message, record remoting.Record) (past History) {
+func Decode(msg *driver.Message, record remoting.Record) (redelivery Redelivery) {
 	msg.Value, msg.Origin.Offset, msg.Time = record.Body, record.Offset, time.UnixMilli(record.Born)
 	var id, made, javaKey []byte
 	var ours, rawKey bool
@@ -165,9 +165,9 @@ func Decode(msg *driver.Message, record remoting.Record) (past History) {
 		case propertyRawKey:
 			rawKey = true
 		case propertyRetryTopic:
-			past.FirstTopic = value
+			redelivery.FirstTopic = value
 		case propertyAgain:
-			past.SentAgain = true
+			redelivery.SentAgain = true
 		default:
 			if !reserved(string(name)) {
 				msg.Headers = append(msg.Headers, driver.Header{Key: string(name), Value: value})
@@ -187,8 +187,8 @@ func Decode(msg *driver.Message, record remoting.Record) (past History) {
 	sender := string(id)
 	msg.Envelope = envelope(sender)
 	// A redelivery through the retry topic keeps its id, but is no copy: the earlier one failed.
-	if past.FirstTopic != nil {
-		past.SentAgain = false
+	if redelivery.FirstTopic != nil {
+		redelivery.SentAgain = false
 	} else if ours {
 		msg.ID = sender
 	}
@@ -197,7 +197,7 @@ func Decode(msg *driver.Message, record remoting.Record) (past History) {
 			msg.Time = time.UnixMilli(ms)
 		}
 	}
-	return past
+	return redelivery
 }
 
 func decodeRawHeader(property, raw []byte) (driver.Header, bool) {

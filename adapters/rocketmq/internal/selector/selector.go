@@ -39,8 +39,8 @@ func New(selector route.Selector, layouts cluster.Layouts, logger *slog.Logger) 
 	}
 }
 
-// Explain is an interceptor that replaces the client's error for a refused message with the cause.
-func (s *Selector) Explain(ctx context.Context, request, reply any, next primitive.Invoker) error {
+// ExplainRefusal is an interceptor that replaces the client's error for a refused message with the cause.
+func (s *Selector) ExplainRefusal(ctx context.Context, request, reply any, next primitive.Invoker) error {
 	err := next(ctx, request, reply)
 	if msg, ok := request.(*primitive.Message); ok && err != nil {
 		if _, _, cause := s.index(msg); cause != nil {

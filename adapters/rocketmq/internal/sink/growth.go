@@ -35,10 +35,10 @@ func (s *Sink) written(ctx context.Context, topic string) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	known := s.routes.Get(ctx, name, routeAgeAfterFailure)
-	route := known.Current()
+	cached := s.routes.Get(ctx, name, routeAgeAfterFailure)
+	route := cached.Current()
 	if route == nil {
-		return 0, known.Err
+		return 0, cached.Err
 	}
 	// Consumers add up every queue that they can read, so the route's other queues count too.
 	counts := maps.Clone(layout.Counts)
@@ -54,11 +54,11 @@ func (s *Sink) written(ctx context.Context, topic string) (int64, error) {
 		}
 	}
 	var sum atomic.Int64
-	asking, ctx := errgroup.WithContext(ctx)
-	asking.SetLimit(cluster.ParallelRequests)
+	requests, ctx := errgroup.WithContext(ctx)
+	requests.SetLimit(cluster.ParallelRequests)
 	for broker, count := range counts {
 		for id := range count {
-			asking.Go(func() error {
+			requests.Go(func() error {
 				conn, err := s.routes.NameServers.Pool.Get(ctx, route[broker].Master)
 				if err != nil {
 					return err
@@ -69,6 +69,6 @@ func (s *Sink) written(ctx context.Context, topic string) (int64, error) {
 			})
 		}
 	}
-	err = asking.Wait()
+	err = requests.Wait()
 	return sum.Load(), err
 }

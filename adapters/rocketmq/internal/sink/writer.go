@@ -108,18 +108,18 @@ func (w *writer) connect(ctx context.Context) (err error) {
 	if w.failed {
 		maxAge = routeAgeAfterFailure
 	}
-	known := w.sink.routes.Peek(w.to.Topic, maxAge)
+	cached := w.sink.routes.Peek(w.to.Topic, maxAge)
 	connected := w.conn != nil && w.conn.Alive().Err() == nil
-	if master := known.Current()[w.to.BrokerName].Master; !connected || master != "" && master != w.conn.Addr() {
-		known = w.sink.routes.Get(ctx, w.to.Topic, routeAgeAfterFailure)
+	if master := cached.Current()[w.to.BrokerName].Master; !connected || master != "" && master != w.conn.Addr() {
+		cached = w.sink.routes.Get(ctx, w.to.Topic, routeAgeAfterFailure)
 	}
-	switch placement := known.Current()[w.to.BrokerName]; {
+	switch placement := cached.Current()[w.to.BrokerName]; {
 	case placement.Master != "" && !placement.Writable: // the broker itself would take the messages
 		return errors.New("the topic is read-only on the broker; its keys wait for it")
 	case connected && (placement.Master == "" || placement.Master == w.conn.Addr()):
 		return nil
 	case placement.Master == "":
-		return errors.Join(errors.New("no live master is known for the broker; its keys wait for it"), known.Err)
+		return errors.Join(errors.New("no live master is known for the broker; its keys wait for it"), cached.Err)
 	default:
 		w.conn, err = w.sink.routes.NameServers.Pool.Get(ctx, placement.Master)
 		return err

@@ -19,8 +19,8 @@ const (
 	maxPullMessages = 1024
 	// assumedSize stands for the size of a message until one has been read.
 	assumedSize = 8 << 10
-	// recallMessages and recallBytes bound how far a reader looks back for the original of a copy.
-	recallMessages, recallBytes = 2048, 32 << 20
+	// lookBackMessages and lookBackBytes bound how far a reader looks back for the original of a copy.
+	lookBackMessages, lookBackBytes = 2048, 32 << 20
 )
 
 // cursor pulls and decodes one queue.
@@ -28,9 +28,9 @@ type cursor struct {
 	*lease
 	// Messages are wanted from start on, and the next read begins at next.
 	start, next int64
-	// recall is where the next fetch goes back to, if recalling is set; see shouldRecall.
-	recall              int64
-	recalling, recalled bool
+	// lookBackFrom is where the next fetch goes back to, if lookBackDue is set; see shouldLookBack.
+	lookBackFrom            int64
+	lookBackDue, lookedBack bool
 
 	// pullSize is how many messages the broker gave to the last pull, and pulls is how many to send at once. That
 	// doubles while each pull gives as many as expected and there is a backlog.
@@ -52,11 +52,11 @@ func (c *cursor) budget() int {
 	return min(maxFetchBytes, c.member.host.BufferBytes/int(max(c.member.leases.Load(), 1)))
 }
 
-func (c *cursor) pull(ctx context.Context) ([]remoting.Pulled, error) {
+func (c *cursor) pull(ctx context.Context) ([]remoting.PullResult, error) {
 	wanted, pulls := min(max(c.budget()/c.messageSize, 1), maxPullMessages), max(c.pulls, 1)
 	if c.pulls = 1; c.next >= c.end.Load() {
 		result, err := c.puller.Poll(ctx, c.next, wanted)
-		return []remoting.Pulled{result}, err
+		return []remoting.PullResult{result}, err
 	}
 	// The last pull asks for all that the budget has left, and so finds out if the broker would now give more.
 	counts := slices.Repeat([]int{c.pullSize}, pulls)
@@ -107,7 +107,7 @@ func (c *cursor) read(ctx context.Context, b *batch) error {
 }
 
 // decode appends the result's messages and moves past them. It reports whether it got to the end.
-func (c *cursor) decode(b *batch, result remoting.Pulled) (whole bool, _ error) {
+func (c *cursor) decode(b *batch, result remoting.PullResult) (whole bool, _ error) {
 	limit := 4 * c.budget() // for compressed messages, of which the last may pass it
 	for record, err := range remoting.ReadRecords(result.Records) {
 		if err != nil || b.bytes > limit {
@@ -118,12 +118,12 @@ func (c *cursor) decode(b *batch, result remoting.Pulled) (whole bool, _ error) 
 		}
 		b.bytes, b.records = b.bytes+len(record.Body)+len(record.Properties), b.records+1
 		msg := driver.Message{Topic: c.name.Topic, Origin: driver.Origin{Broker: c.name.Broker, Queue: c.name.ID}}
-		past := codec.Decode(&msg, detach(record))
-		if past.SentAgain && c.shouldRecall(record, result.Oldest) {
+		redelivery := codec.Decode(&msg, detach(record))
+		if redelivery.SentAgain && c.shouldLookBack(record, result.Oldest) {
 			return false, nil
 		}
-		if c.subscription.retries && len(past.FirstTopic) > 0 {
-			msg.Topic = c.member.cfg.Cluster.Unqualify(string(past.FirstTopic))
+		if c.subscription.retries && len(redelivery.FirstTopic) > 0 {
+			msg.Topic = c.member.cfg.Cluster.Unqualify(string(redelivery.FirstTopic))
 		}
 		if c.wants(&msg) {
 			if err := c.setKey(&msg, record.Unreadable); err != nil {
@@ -134,7 +134,7 @@ func (c *cursor) decode(b *batch, result remoting.Pulled) (whole bool, _ error) 
 			}
 			b.Messages = append(b.Messages, msg)
 		}
-		c.next, b.newest = record.Offset+1, checkpoint{record.Offset, record.Stamp}
+		c.next, b.newest = record.Offset+1, checkpoint{record.Offset, record.Fingerprint}
 	}
 	c.next = max(c.next, result.Next)
 	return true, nil
@@ -147,17 +147,17 @@ func detach(record remoting.Record) remoting.Record {
 	return record
 }
 
-// shouldRecall plans, once, to read again from before the lease began, when a possible copy turns up so early that its
-// original may lie there. Consume handles none of those messages, but can then recognise their copies. Otherwise a
-// lease that began inside a batch would see that batch's copy only in part: 3,4 and then 1,2,5.
-func (c *cursor) shouldRecall(copied remoting.Record, oldest int64) bool {
-	if c.recalled {
+// shouldLookBack is called for a message that a producer has sent again. If the original may lie before the start of
+// the lease, it has the next fetch go back there, once. Consume does not handle those older messages, but remembers
+// their ids and drops the copies. Otherwise a lease that began inside a batch would handle 3,4 and then 1,2,5.
+func (c *cursor) shouldLookBack(copied remoting.Record, oldest int64) bool {
+	if c.lookedBack {
 		return false
 	}
-	reach := min(recallMessages, 1+recallBytes/(len(copied.Body)+len(copied.Properties)+1))
-	c.recall = max(oldest, copied.Offset-int64(reach))
-	c.recalling, c.recalled = c.recall < c.start, true
-	return c.recalling
+	reach := min(lookBackMessages, 1+lookBackBytes/(len(copied.Body)+len(copied.Properties)+1))
+	c.lookBackFrom = max(oldest, copied.Offset-int64(reach))
+	c.lookBackDue, c.lookedBack = c.lookBackFrom < c.start, true
+	return c.lookBackDue
 }
 
 // wants filters again, because the broker compares only the hashes of tags.
@@ -192,7 +192,7 @@ func (c *cursor) setKey(msg *driver.Message, unreadable error) (err error) {
 
 // rereader returns [driver.Extras.Reread], which has a cursor of its own.
 func (l *lease) rereader() func(context.Context, int64, int64, []driver.Message) (driver.Fetched, error) {
-	c := &cursor{lease: l, messageSize: assumedSize, recalled: true}
+	c := &cursor{lease: l, messageSize: assumedSize, lookedBack: true}
 	return func(ctx context.Context, from, to int64, spare []driver.Message) (driver.Fetched, error) {
 		c.start, c.next = from, from
 		c.end.Store(max(to, from+1)) // so that it never waits for new messages
@@ -202,10 +202,10 @@ func (l *lease) rereader() func(context.Context, int64, int64, []driver.Message)
 			err = errReplaced
 		}
 		// A topic that was created again has only messages that were stored after the last checkpoint.
-		if last, _ := l.history.last(); err == nil && b.records > 0 && !b.newest.stamp.AtOrBefore(last.stamp) {
+		if last, _ := l.history.last(); err == nil && b.records > 0 && !b.newest.fingerprint.AtOrBefore(last.fingerprint) {
 			err = l.history.verify(ctx, l.puller)
 		}
-		if l.endsOn(err) {
+		if l.handleReadError(err) {
 			return driver.Fetched{}, errors.Join(errors.New("the lease is ending"), err)
 		}
 		b.Next = c.next

@@ -17,16 +17,16 @@ const maxCheckpoints = 48
 
 // checkpoint is a message that was read.
 type checkpoint struct {
-	offset int64
-	stamp  remoting.Stamp
+	offset      int64
+	fingerprint remoting.Fingerprint
 }
 
 // history lets a member tell whether a queue is still the one that it has read. An offset alone cannot: a topic that
 // is made anew, or a log that has lost its tail, gives the same offsets to other messages. A history outlasts
 // connections and claims, until the queue is handed over cleanly.
 type history struct {
-	// owner says that the member has served the queue, and has not seen it assigned to another since.
-	owner atomic.Bool
+	// owned says that the member has served the queue, and has not seen it assigned to another since.
+	owned atomic.Bool
 
 	mu          sync.Mutex
 	checkpoints []checkpoint // by offset
@@ -48,13 +48,13 @@ func (h *history) add(newest checkpoint, readTo int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.readTo = max(h.readTo, readTo)
-	if n := len(h.checkpoints); newest.stamp == (remoting.Stamp{}) || n > 0 && newest.offset <= h.checkpoints[n-1].offset {
+	if n := len(h.checkpoints); newest.fingerprint == (remoting.Fingerprint{}) || n > 0 && newest.offset <= h.checkpoints[n-1].offset {
 		return
 	}
 	if h.checkpoints = append(h.checkpoints, newest); len(h.checkpoints) <= maxCheckpoints {
 		return
 	}
-	// The one goes that leaves the smallest gap for its age, so going back never costs many times what was lost.
+	// Drop the one that leaves the smallest gap for its age, so that going back never replays many times what was lost.
 	cost := func(i int) float64 {
 		return float64(h.checkpoints[i+1].offset-h.checkpoints[i-1].offset) / float64(newest.offset-h.checkpoints[i].offset)
 	}
@@ -76,8 +76,8 @@ func (h *history) forgetFrom(offset int64) {
 
 func (h *history) clear() { h.forgetFrom(0) }
 
-// rescanFrom goes back over what the filter passed over after the last checkpoint, since no checkpoint vouches for
-// that. If the queue is the same, nothing there matches.
+// rescanFrom goes back over what the filter passed over after the last checkpoint, since a change there
+// would not show. If the queue is the same, nothing there matches.
 func (h *history) rescanFrom(saved int64) int64 {
 	last, found := h.last()
 	h.mu.Lock()
@@ -88,24 +88,24 @@ func (h *history) rescanFrom(saved int64) int64 {
 	return saved
 }
 
-// markBefore makes the message before offset the last checkpoint.
-func (h *history) markBefore(ctx context.Context, puller *remoting.Puller, offset int64) error {
+// checkpointBefore makes the message before offset the last checkpoint.
+func (h *history) checkpointBefore(ctx context.Context, puller *remoting.Puller, offset int64) error {
 	h.forgetFrom(offset)
 	if last, _ := h.last(); last.offset == offset-1 {
 		return nil
 	}
 	record, _, err := puller.At(ctx, offset-1)
 	if err == nil {
-		h.add(checkpoint{offset - 1, record.Stamp}, offset)
+		h.add(checkpoint{offset - 1, record.Fingerprint}, offset)
 	}
 	return err
 }
 
-// holds reports whether the queue still has the message. One that retention has removed counts as the same.
-func (c checkpoint) holds(ctx context.Context, puller *remoting.Puller) (bool, error) {
+// stillStored reports whether the queue still has the message. One that retention has removed counts as the same.
+func (c checkpoint) stillStored(ctx context.Context, puller *remoting.Puller) (bool, error) {
 	record, bounds, err := puller.At(ctx, c.offset)
-	removed := record.Stamp == remoting.Stamp{} && c.offset < bounds.End
-	return record.Stamp == c.stamp || removed, err
+	removed := record.Fingerprint == remoting.Fingerprint{} && c.offset < bounds.End
+	return record.Fingerprint == c.fingerprint || removed, err
 }
 
 // verify returns errReplaced if the last checkpoint does not hold.
@@ -114,39 +114,40 @@ func (h *history) verify(ctx context.Context, puller *remoting.Puller) error {
 	if !found {
 		return nil
 	}
-	holds, err := last.holds(ctx, puller)
-	if err == nil && !holds {
+	same, err := last.stillStored(ctx, puller)
+	if err == nil && !same {
 		return errReplaced
 	}
 	return err
 }
 
-// verdict has no cause if a saved offset can be used.
-type verdict struct {
+// mismatch says why a saved offset cannot be used, and up to where the queue is unchanged. An empty cause means that
+// it can.
+type mismatch struct {
 	cause    string
 	sameUpTo int64
 }
 
 // compare finds up to where the queue is known to be the same. For an offset past the end the broker suggests the end,
 // which would skip whatever was stored since.
-func (h *history) compare(ctx context.Context, puller *remoting.Puller, saved int64) (verdict, error) {
+func (h *history) compare(ctx context.Context, puller *remoting.Puller, saved int64) (mismatch, error) {
 	h.mu.Lock()
 	checkpoints, readTo := slices.Clone(h.checkpoints), h.readTo
 	h.mu.Unlock()
 	bounds, err := puller.Bounds(ctx, saved)
 	if err != nil {
-		return verdict{}, err
+		return mismatch{}, err
 	}
-	v := verdict{sameUpTo: bounds.Oldest}
+	v := mismatch{sameUpTo: bounds.Oldest}
 	if max(saved, readTo) > bounds.End {
 		v.cause = "the offset is past the end of the queue"
 	}
 	for _, c := range slices.Backward(checkpoints) {
-		holds, err := c.holds(ctx, puller)
+		same, err := c.stillStored(ctx, puller)
 		if err != nil {
-			return verdict{}, err
+			return mismatch{}, err
 		}
-		if holds {
+		if same {
 			v.sameUpTo = c.offset + 1
 			break
 		}

@@ -23,8 +23,8 @@ type lease struct {
 
 	saved           atomic.Int64
 	savedCheckpoint savedCheckpoint
-	// unchecked says that an offset was saved since the queue was last found to be the one that it belongs to.
-	unchecked atomic.Bool
+	// unverified says that an offset was saved since the history was last verified, so perhaps in a new topic.
+	unverified atomic.Bool
 	// replaced says that the queue no longer holds what was read from it, so its offsets mean nothing.
 	replaced atomic.Bool
 }
@@ -38,7 +38,7 @@ func (c *claim) serve(wanted context.Context, lock *lock, puller *remoting.Pulle
 	if err != nil {
 		return false, err
 	}
-	c.history.owner.Store(true)
+	c.history.owned.Store(true)
 	c.lease.Store(l)
 	defer c.lease.Store(nil)
 	if c.reset.Load() != nil { // it came before there was a lease to revoke
@@ -53,8 +53,8 @@ func (c *claim) serve(wanted context.Context, lock *lock, puller *remoting.Pulle
 		Queue: c.name, Saved: driver.Progress{Next: start}, SaveEvery: saveEvery, Revoked: ctx.Done(), Lost: lock.held.Done(),
 		Fetch: func(ctx context.Context, spare []driver.Message) (driver.Fetched, error) {
 			fetched, err := r.fetch(ctx, spare)
-			if l.endsOn(err) {
-				<-ctx.Done() // this is not a fault of its own to report
+			if l.handleReadError(err) {
+				<-ctx.Done() // the lease is ending, and Consume should not log a failed fetch
 				return driver.Fetched{}, ctx.Err()
 			}
 			return fetched, err
@@ -92,11 +92,11 @@ func (l *lease) begin(ctx context.Context) (int64, error) {
 	if err := l.loadCheckpoint(ctx); err != nil {
 		return 0, err
 	}
-	if err := l.correct(ctx); err != nil {
+	if err := l.repairOffset(ctx); err != nil {
 		return 0, err
 	}
 	start := l.history.rescanFrom(l.saved.Load())
-	if err := l.history.markBefore(ctx, l.puller, start); err != nil {
+	if err := l.history.checkpointBefore(ctx, l.puller, start); err != nil {
 		return 0, err
 	}
 	if !found || saved == 0 { // 4.x refuses to reset a group that has saved nothing in some queue
@@ -110,13 +110,13 @@ func (l *lease) end() (err error) {
 	if err = l.lock.check(); err != nil {
 		return err
 	}
-	if !l.unchecked.Load() && !l.replaced.Load() && l.reset.Load() == nil && !l.savedPastCheckpoint() {
+	if !l.unverified.Load() && !l.replaced.Load() && l.reset.Load() == nil && !l.savedPastCheckpoint() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(l.lock.held, driver.SaveTimeout)
 	defer cancel()
 	_ = retry.Default().Persist(ctx, func() error {
-		if err = l.correct(ctx); err == nil && l.savedPastCheckpoint() {
+		if err = l.repairOffset(ctx); err == nil && l.savedPastCheckpoint() {
 			err = l.moveCheckpoint(ctx, l.saved.Load())
 		}
 		if remoting.Refused(err, remoting.TopicNotExist) {
@@ -135,14 +135,14 @@ func (l *lease) savedPastCheckpoint() bool {
 
 // moveCheckpoint saves the message before offset as the checkpoint.
 func (l *lease) moveCheckpoint(ctx context.Context, offset int64) error {
-	if err := l.history.markBefore(ctx, l.puller, offset); err != nil {
+	if err := l.history.checkpointBefore(ctx, l.puller, offset); err != nil {
 		return err
 	}
 	return l.saveCheckpoint(ctx)
 }
 
-// correct saves another offset if an operator has asked for one, or if the queue is not the one that was read.
-func (l *lease) correct(ctx context.Context) error {
+// repairOffset saves another offset if an operator has asked for one, or if the queue is not the one that was read.
+func (l *lease) repairOffset(ctx context.Context) error {
 	if reset := l.reset.Load(); reset != nil {
 		if err := l.save(ctx, *reset); err != nil {
 			return err
@@ -154,18 +154,18 @@ func (l *lease) correct(ctx context.Context) error {
 		l.reset.CompareAndSwap(reset, nil)
 	}
 	saved := l.saved.Load()
-	verdict, err := l.history.compare(ctx, l.puller, saved)
-	if last, _ := l.history.last(); err == nil && verdict.cause == "" && packCheckpoint(last) != l.savedCheckpoint {
-		verdict, err = l.savedCheckpoint.compare(ctx, l.puller, saved)
+	mismatch, err := l.history.compare(ctx, l.puller, saved)
+	if last, _ := l.history.last(); err == nil && mismatch.cause == "" && packCheckpoint(last) != l.savedCheckpoint {
+		mismatch, err = l.savedCheckpoint.compare(ctx, l.puller, saved)
 	}
-	if err != nil || verdict.cause == "" {
+	if err != nil || mismatch.cause == "" {
 		return err
 	}
-	to := min(saved, verdict.sameUpTo)
+	to := min(saved, mismatch.sameUpTo)
 	if err := l.save(ctx, to); err != nil {
 		return err
 	}
-	l.member.log.Error("rocketmq: "+verdict.cause+", so the broker has lost messages or the topic was made anew; going back",
+	l.member.log.Error("rocketmq: "+mismatch.cause+", so the broker has lost messages or the topic was made anew; going back",
 		"queue", l.name.String(), "from", saved, "to", to)
 	return l.moveCheckpoint(ctx, to)
 }
@@ -177,7 +177,7 @@ func (l *lease) saveProgress(ctx context.Context, progress driver.Progress) erro
 	if l.replaced.Load() {
 		return nil
 	}
-	defer l.unchecked.Store(true)
+	defer l.unverified.Store(true)
 	if err := l.lock.check(); err != nil {
 		return err
 	}
@@ -198,8 +198,9 @@ func (l *lease) save(ctx context.Context, offset int64) error {
 	return err
 }
 
-// endsOn acts on what reading has found out, and reports whether the lease is ending.
-func (l *lease) endsOn(err error) bool {
+// handleReadError ends the lease if the queue or its master was replaced. It reports whether the lease is ending, for
+// any reason.
+func (l *lease) handleReadError(err error) bool {
 	switch {
 	case errors.Is(err, errReplaced):
 		l.replaced.Store(true)
@@ -225,12 +226,12 @@ func (l *lease) watch(ctx context.Context, r *reader) {
 		bounds, err := l.puller.Bounds(ctx, r.position.Load())
 		if err == nil {
 			r.end.Store(bounds.End)
-			if l.unchecked.Swap(false) {
+			if l.unverified.Swap(false) {
 				if err = l.history.verify(ctx, l.puller); err != nil {
-					l.unchecked.Store(true)
+					l.unverified.Store(true)
 				}
 			}
 		}
-		l.endsOn(err) // other faults are for the reader and the link to report
+		l.handleReadError(err) // other faults are for the reader and the session to report
 	}
 }

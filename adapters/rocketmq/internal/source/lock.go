@@ -14,22 +14,22 @@ var (
 	errLockTaken  = errors.New("another member has the queue's lock")
 )
 
-// lock is our belief that a broker still holds a queue for us. Once lost it stays lost, even if a later request
+// lock tracks whether the broker's lock on a queue is still ours. Once lost it stays lost, even if a later request
 // succeeds: another member may have locked, saved and unlocked in between.
 type lock struct {
 	// held ends with the connection too, because a broker that has restarted has forgotten its locks.
 	held context.Context
 	lose context.CancelCauseFunc
-	// trust runs from when a request was made, which is before the broker's own clock starts.
-	trust time.Duration
+	// validFor runs from when a request was made, which is before the broker's own clock starts.
+	validFor time.Duration
 
 	mu     sync.Mutex
 	until  time.Time
 	expiry *time.Timer
 }
 
-func newLock(conn *remoting.Conn, asked time.Time, trust time.Duration) *lock {
-	l := &lock{trust: trust, until: asked.Add(trust)}
+func newLock(conn *remoting.Conn, asked time.Time, validFor time.Duration) *lock {
+	l := &lock{validFor: validFor, until: asked.Add(validFor)}
 	l.held, l.lose = context.WithCancelCause(conn.Alive())
 	l.expiry = time.AfterFunc(time.Until(l.until), func() { l.lose(errLockLapsed) })
 	return l
@@ -53,7 +53,7 @@ func (l *lock) extend(asked time.Time) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.until = asked.Add(l.trust)
+	l.until = asked.Add(l.validFor)
 	l.expiry.Reset(time.Until(l.until))
 }
 

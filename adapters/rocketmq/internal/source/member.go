@@ -25,7 +25,7 @@ const (
 	// refreshEvery is how often a heartbeat is sent, and routes and members are asked for. Brokers also announce a
 	// change of members.
 	refreshEvery = cluster.RefreshEvery
-	// leaveWithin is how long a stop stays in the group while it drains. Leaving last lets stock members, which try a
+	// leaveWithin is how long a stopping member stays in the group. Leaving last lets stock members, which try a
 	// lock once per announcement, find it free. But one slow handler must not keep all the other queues idle.
 	leaveWithin = time.Second
 )
@@ -40,30 +40,30 @@ type member struct {
 	started   time.Time
 	topics    map[string]*subscription // by the names that brokers know
 
-	routes   *cluster.Routes
-	routeErr atomic.Pointer[error] // why the last look-up of a topic failed
-	view     atomic.Pointer[view]
-	login    retry.Login
-	fail     context.CancelCauseFunc
-	changed  chan struct{} // routes, links or claims may have changed
-	reroute  chan struct{} // a broker may have moved
-	leases   atomic.Int64  // being served
+	routes        *cluster.Routes
+	routeErr      atomic.Pointer[error] // why the last look-up of a topic failed
+	view          atomic.Pointer[view]
+	login         retry.Login
+	fail          context.CancelCauseFunc
+	changed       chan struct{} // routes, sessions or claims may have changed
+	refreshRoutes chan struct{} // a broker may have moved
+	leases        atomic.Int64  // being served
 	// searchRefused says that the credentials may not look offsets up by time.
 	searchRefused atomic.Bool
 
-	// starting is held while a new group's first offsets are saved. hasRun says that the group is known not to be new.
-	starting chan struct{}
-	hasRun   atomic.Bool
+	// startLock is held while a new group's first offsets are saved. groupExists says that the group is not new.
+	startLock   chan struct{}
+	groupExists atomic.Bool
 
 	// claims includes those that are still draining. Only the member's goroutine changes it, under claimsMu.
 	claims   map[remoting.Queue]*claim
 	claimsMu sync.Mutex
 
 	// These belong to the member's goroutine.
-	lastRoutes        map[string]remoting.Route
-	links             map[string]*link // by address
-	histories         map[remoting.Queue]*history
-	linking, claiming sync.WaitGroup
+	lastRoutes                 map[string]remoting.Route
+	sessions                   map[string]*session // by address
+	histories                  map[remoting.Queue]*history
+	connections, runningClaims sync.WaitGroup
 }
 
 func newMember(cfg Config, host driver.Host) (*member, error) {
@@ -74,9 +74,9 @@ func newMember(cfg Config, host driver.Host) (*member, error) {
 	}
 	m := &member{
 		cfg: cfg, host: host, log: host.Logger.With("group", cfg.Group), allocator: allocator, started: time.Now(),
-		topics: map[string]*subscription{}, changed: make(chan struct{}, 1), reroute: make(chan struct{}, 1),
-		claims: map[remoting.Queue]*claim{}, lastRoutes: map[string]remoting.Route{}, links: map[string]*link{},
-		histories: map[remoting.Queue]*history{}, starting: make(chan struct{}, 1),
+		topics: map[string]*subscription{}, changed: make(chan struct{}, 1), refreshRoutes: make(chan struct{}, 1),
+		claims: map[remoting.Queue]*claim{}, lastRoutes: map[string]remoting.Route{}, sessions: map[string]*session{},
+		histories: map[remoting.Queue]*history{}, startLock: make(chan struct{}, 1),
 	}
 	for name, topic := range cfg.Topics {
 		m.topics[name] = newSubscription(topic, false)
@@ -101,14 +101,14 @@ func (m *member) run(ctx context.Context) error {
 	// Connections outlive ctx, since draining queues need their locks and must save.
 	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))
 	defer disconnect()
-	staying, leave := context.WithCancel(connected)
+	inGroup, leave := context.WithCancel(connected)
 	defer leave()
 
-	m.linking.Go(func() { m.watchRoutes(active) })
+	m.connections.Go(func() { m.watchRoutes(active) })
 	for active.Err() == nil {
 		select {
 		case <-m.changed:
-			m.updateView(connected, staying)
+			m.updateView(connected, inGroup)
 			m.rebalance(active)
 			m.reportHealth()
 		case <-failed.Done():
@@ -119,9 +119,9 @@ func (m *member) run(ctx context.Context) error {
 
 	leaveEarly := time.AfterFunc(leaveWithin, leave)
 	defer leaveEarly.Stop()
-	m.claiming.Wait()
+	m.runningClaims.Wait()
 	disconnect() // which leaves the group too
-	m.linking.Wait()
+	m.connections.Wait()
 	return context.Cause(failed)
 }
 
@@ -137,8 +137,8 @@ func (m *member) report(doing string, err error, attrs ...any) {
 // reportHealth counts a broker only while the route has it. One that is down for everybody is no fault of this member.
 func (m *member) reportHealth() {
 	joined := false
-	for _, addr := range slices.Sorted(maps.Keys(m.links)) {
-		state := m.links[addr].state.Load()
+	for _, addr := range slices.Sorted(maps.Keys(m.sessions)) {
+		state := m.sessions[addr].state.Load()
 		if state.err != nil {
 			m.host.Health(fmt.Errorf("rocketmq: the broker at %s: %w", addr, state.err))
 			return
@@ -149,7 +149,7 @@ func (m *member) reportHealth() {
 		m.host.Health(nil)
 	} else if err := m.routeErr.Load(); err != nil {
 		m.host.Health(fmt.Errorf("rocketmq: %w", *err))
-	} else if len(m.links) == 0 {
+	} else if len(m.sessions) == 0 {
 		m.host.Health(fmt.Errorf("rocketmq: no broker of group %s's topics has a live master", m.cfg.Group))
 	}
 }
@@ -177,7 +177,7 @@ func (m *member) rebalance(ctx context.Context) {
 			m.claims[queue] = m.startClaim(ctx, queue)
 			gained = append(gained, m.claims[queue].name.String())
 		} else if h := m.histories[queue]; !ours && h != nil {
-			h.owner.Store(false)
+			h.owned.Store(false)
 		}
 	}
 	m.claimsMu.Unlock()

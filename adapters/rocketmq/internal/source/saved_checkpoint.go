@@ -18,7 +18,7 @@ type savedCheckpoint int64
 const offsetBits, offsetSpan = 20, 1 << 20
 
 func packCheckpoint(c checkpoint) savedCheckpoint {
-	return savedCheckpoint(c.stamp.Stored<<offsetBits | max(c.offset, 0)%offsetSpan)
+	return savedCheckpoint(c.fingerprint.Stored<<offsetBits | max(c.offset, 0)%offsetSpan)
 }
 
 func (s savedCheckpoint) stored() int64 { return int64(s) >> offsetBits }
@@ -33,7 +33,7 @@ func checkpointQueue(q remoting.Queue) remoting.Queue {
 	return q
 }
 
-// saveCheckpoint comes before the offset that it vouches for. Consuming goes on with a server that refuses it.
+// saveCheckpoint must run before the offset is saved. Consuming goes on with a server that refuses it.
 func (l *lease) saveCheckpoint(ctx context.Context) error {
 	last, _ := l.history.last()
 	packed := packCheckpoint(last)
@@ -53,7 +53,7 @@ func (l *lease) loadCheckpoint(ctx context.Context) error {
 	return ignoreRefusal(err)
 }
 
-// ignoreRefusal keeps the errors that may pass.
+// ignoreRefusal returns only errors that a retry may mend.
 func ignoreRefusal(err error) error {
 	if refusal, ok := errors.AsType[*remoting.RefusalError](err); ok && refusal.Code != remoting.SystemBusy && refusal.Code != remoting.SystemError {
 		return nil
@@ -62,30 +62,30 @@ func ignoreRefusal(err error) error {
 }
 
 // compare is [history.compare] for what an earlier owner has read.
-func (s savedCheckpoint) compare(ctx context.Context, puller *remoting.Puller, saved int64) (verdict, error) {
-	holdsAt := func(offset int64) (bool, remoting.Bounds, error) {
+func (s savedCheckpoint) compare(ctx context.Context, puller *remoting.Puller, saved int64) (mismatch, error) {
+	storedAt := func(offset int64) (bool, remoting.Bounds, error) {
 		record, bounds, err := puller.At(ctx, offset)
-		return record.Stamp.Stored == s.stored() || offset < bounds.Oldest, bounds, err
+		return record.Fingerprint.Stored == s.stored() || offset < bounds.Oldest, bounds, err
 	}
 	if s <= 0 || saved == 0 {
-		return verdict{}, nil
+		return mismatch{}, nil
 	}
-	holds, bounds, err := holdsAt(s.offsetFrom(max(saved-offsetSpan/2, 0)))
-	if holds || err != nil {
-		return verdict{}, err
+	same, bounds, err := storedAt(s.offsetFrom(max(saved-offsetSpan/2, 0)))
+	if same || err != nil {
+		return mismatch{}, err
 	}
 	// Other clients or an operator may have moved the group far from the checkpoint.
 	stored := time.UnixMilli(s.stored())
 	first, err := firstStoredAt(ctx, puller, bounds, stored)
 	if err != nil || first == bounds.Oldest && first > 0 { // retention has come this far
-		return verdict{}, err
+		return mismatch{}, err
 	}
-	if holds, _, err = holdsAt(s.offsetFrom(first)); holds || err != nil {
-		return verdict{}, err
+	if same, _, err = storedAt(s.offsetFrom(first)); same || err != nil {
+		return mismatch{}, err
 	}
 	// Whatever has taken the place of lost messages was stored after the checkpoint.
 	first, err = firstStoredAt(ctx, puller, bounds, stored.Add(-clockSlack))
-	return verdict{cause: errReplaced.Error(), sameUpTo: first}, err
+	return mismatch{cause: errReplaced.Error(), sameUpTo: first}, err
 }
 
 // firstStoredAt searches by pulling, since a 4.x broker's own search gives the nearest message, before or after.
@@ -95,7 +95,7 @@ func firstStoredAt(ctx context.Context, puller *remoting.Puller, bounds remoting
 	for low < high && err == nil {
 		var record remoting.Record
 		middle := low + (high-low)/2
-		if record, _, err = puller.At(ctx, middle); time.UnixMilli(record.Stamp.Stored).Before(t) {
+		if record, _, err = puller.At(ctx, middle); time.UnixMilli(record.Fingerprint.Stored).Before(t) {
 			low = middle + 1
 		} else {
 			high = middle

@@ -1,8 +1,10 @@
-// Package source is one member of a consumer group.
+// Package source is one member of a consumer group. From the outside in:
 //
-// The member's own goroutine does no I/O, so no broker can hold up a rebalance. A watcher of routes and a link to each
-// master tell it what they learn, and it starts and stops a claim for each queue of its share. A claim locks its queue
-// and serves it as one lease after another, each with a reader.
+//   - The member divides the queues. Its goroutine does no I/O, so no broker can hold up a rebalance.
+//   - A session keeps the member connected to one master, and in the group there. The view is a snapshot of them all.
+//   - A claim locks one queue of the member's share, serves it, and unlocks it.
+//   - A lease is one stretch of serving: it loads and saves the offset. Its reader pulls the messages with a cursor.
+//   - A history remembers some messages that were read, to notice when a queue no longer has them.
 package source
 
 import (

@@ -34,7 +34,7 @@ func TestGoingBackCostsLittleMoreThanWasLost(t *testing.T) {
 	const end = 100_000
 	var h history
 	for offset := range int64(end) {
-		h.add(checkpoint{offset, remoting.Stamp{Stored: 1}}, offset+1)
+		h.add(checkpoint{offset, remoting.Fingerprint{Stored: 1}}, offset+1)
 	}
 	if len(h.checkpoints) > maxCheckpoints {
 		t.Errorf("%d checkpoints are kept", len(h.checkpoints))

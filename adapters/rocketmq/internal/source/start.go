@@ -26,16 +26,16 @@ func (l *lease) applyStart(ctx context.Context) error {
 		return err
 	}
 	select {
-	case m.starting <- struct{}{}:
+	case m.startLock <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	var err error
-	if !m.hasRun.Load() {
+	if !m.groupExists.Load() {
 		err = m.startNewGroup(ctx)
-		m.hasRun.CompareAndSwap(false, err == nil)
+		m.groupExists.CompareAndSwap(false, err == nil)
 	}
-	<-m.starting
+	<-m.startLock
 	if err != nil {
 		return fmt.Errorf("finding where the group starts: %w", err)
 	}
@@ -51,7 +51,7 @@ func (l *lease) applyStart(ctx context.Context) error {
 
 func (l *lease) hasSaved(ctx context.Context) (bool, error) {
 	saved, err := l.puller.Conn.HasSaved(ctx, l.puller.Group, l.queue)
-	l.member.hasRun.CompareAndSwap(false, saved) // which outlasts offsets that go with a deleted topic
+	l.member.groupExists.CompareAndSwap(false, saved) // which outlasts offsets that go with a deleted topic
 	return saved, err
 }
 
@@ -84,7 +84,7 @@ func (m *member) startNewGroup(ctx context.Context) error {
 	}
 	// After the first save the group is no longer new, and a queue that was left out would start at its oldest message.
 	// So the saves outlast a rebalance or a stop, and are retried.
-	ctx, cancel := linger(ctx, driver.SaveTimeout)
+	ctx, cancel := withGracePeriod(ctx, driver.SaveTimeout)
 	defer cancel()
 	return forEach(pullers, func(i int, p *remoting.Puller) error {
 		for pause, began := retry.New(lockRetryMin, lockRetryMax), time.Now(); ; {

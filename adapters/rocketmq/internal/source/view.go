@@ -26,9 +26,9 @@ type broker struct {
 	replicas []string
 
 	lastConn *remoting.Conn
-	// settled is when the others have had time to rejoin. A new or restarted master has no locks and lists only the
+	// rejoinDeadline is when the others have had time to rejoin. A new or restarted master has no locks and lists only the
 	// members that have found it, so until then a queue that it grants may still be in another member's hands.
-	settled time.Time
+	rejoinDeadline time.Time
 }
 
 // awaitBroker returns the broker once its master is connected, or false when ctx ends.
@@ -70,7 +70,7 @@ func (m *member) watchRoutes(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-m.reroute:
+		case <-m.refreshRoutes:
 		case <-next:
 		}
 	}
@@ -86,8 +86,8 @@ func (m *member) lookUpRoutes(ctx context.Context) map[string]error {
 	for topic, s := range m.topics {
 		maxAge := time.Since(began) + time.Millisecond
 		if s.retries { // it does not exist before the first heartbeat, and only the slowest name server can settle that
-			brief, cancel := context.WithTimeout(ctx, time.Second)
-			m.routes.Get(brief, topic, maxAge)
+			limited, cancel := context.WithTimeout(ctx, time.Second)
+			m.routes.Get(limited, topic, maxAge)
 			cancel()
 		} else if err := m.routes.Get(ctx, topic, maxAge).Err; err != nil && ctx.Err() == nil {
 			failures[topic] = err
@@ -101,16 +101,16 @@ func (m *member) lookUpRoutes(ctx context.Context) map[string]error {
 func (m *member) readRoutes() map[string]remoting.Placement {
 	placements, found := map[string]remoting.Placement{}, map[string]time.Time{}
 	for topic, s := range m.topics {
-		known := m.routes.Last(topic)
-		for name, placement := range known.Current() {
-			if placements[name].Master == "" || placement.Master != "" && known.Found.After(found[name]) {
-				placements[name], found[name] = placement, known.Found
+		cached := m.routes.Last(topic)
+		for name, placement := range cached.Current() {
+			if placements[name].Master == "" || placement.Master != "" && cached.Found.After(found[name]) {
+				placements[name], found[name] = placement, cached.Found
 			}
 		}
-		if last := m.lastRoutes[topic]; !reflect.DeepEqual(last, known.Route) {
-			m.lastRoutes[topic] = known.Route
-			s.rememberQueues(known.Route)
-			m.logRoute(topic, last, known.Route)
+		if last := m.lastRoutes[topic]; !reflect.DeepEqual(last, cached.Route) {
+			m.lastRoutes[topic] = cached.Route
+			s.rememberQueues(cached.Route)
+			m.logRoute(topic, last, cached.Route)
 		}
 	}
 	return placements
@@ -129,13 +129,13 @@ func (m *member) logRoute(topic string, last, route remoting.Route) {
 	}
 }
 
-// updateView keeps one link for each master's address, which a proxy has for all its brokers.
-func (m *member) updateView(connected, staying context.Context) {
-	// Read before the routes, which a link looks up before it offers a connection: its address may have passed to
+// updateView keeps one session for each master's address, which a proxy has for all its brokers.
+func (m *member) updateView(connected, inGroup context.Context) {
+	// Read before the routes, which a session looks up before it offers a connection: its address may have passed to
 	// another broker, which would lock and serve its own queues under the old one's name.
-	states := map[string]*linkState{}
-	for addr, l := range m.links {
-		states[addr] = l.state.Load()
+	states := map[string]*sessionState{}
+	for addr, s := range m.sessions {
+		states[addr] = s.state.Load()
 	}
 	old, placements := m.view.Load(), m.readRoutes()
 	for name := range old.brokers {
@@ -155,22 +155,22 @@ func (m *member) updateView(connected, staying context.Context) {
 		}
 		if b.conn != nil && b.conn != b.lastConn {
 			if b.lastConn != nil {
-				b.settled = time.Now().Add(rejoinWithin)
+				b.rejoinDeadline = time.Now().Add(rejoinWithin)
 			}
 			b.lastConn = b.conn
 			m.log.Info("rocketmq: connected to a broker", "broker", name, "address", addr)
 		}
-		if used[addr] = true; addr != "" && m.links[addr] == nil {
-			m.links[addr] = m.startLink(connected, staying, addr)
+		if used[addr] = true; addr != "" && m.sessions[addr] == nil {
+			m.sessions[addr] = m.startSession(connected, inGroup, addr)
 		}
 		next.brokers[name] = b
 	}
 	m.view.Store(next)
 	close(old.replaced)
-	for addr, l := range m.links {
+	for addr, s := range m.sessions {
 		if !used[addr] {
-			l.drop()
-			delete(m.links, addr)
+			s.drop()
+			delete(m.sessions, addr)
 		}
 	}
 }

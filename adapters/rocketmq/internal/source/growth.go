@@ -33,14 +33,14 @@ func (c *claim) peers(ctx context.Context, _ bool) ([]driver.Peer, error) {
 		}
 	}
 	s.mu.Unlock()
-	asking, ctx := errgroup.WithContext(ctx)
-	asking.SetLimit(cluster.ParallelRequests)
+	requests, ctx := errgroup.WithContext(ctx)
+	requests.SetLimit(cluster.ParallelRequests)
 	for i := range peers {
 		if conn := c.member.view.Load().brokers[peers[i].Queue.Broker].conn; alive(conn) {
-			asking.Go(func() error { return c.describePeer(ctx, conn, &peers[i]) })
+			requests.Go(func() error { return c.describePeer(ctx, conn, &peers[i]) })
 		}
 	}
-	return peers, asking.Wait()
+	return peers, requests.Wait()
 }
 
 func (c *claim) describePeer(ctx context.Context, conn *remoting.Conn, peer *driver.Peer) error {
