@@ -24,7 +24,7 @@ type RocketMQTopic struct {
 }
 
 // CreateTopic creates a topic, or changes its number of queues, and waits until
-// the name server's route shows that, and the running replicas have the topic.
+// the name server's route shows that, and replicas that may take over have the topic.
 func (r *RocketMQ) CreateTopic(ctx context.Context, topic RocketMQTopic) error {
 	action := fmt.Sprintf("create RocketMQ topic %q", topic.Name)
 	topic.Queues = cmp.Or(topic.Queues, 1)
@@ -81,6 +81,9 @@ func (r *RocketMQ) routes(ctx context.Context, topic RocketMQTopic, broker strin
 	if placement.WriteQueues != topic.Queues {
 		err = r.tellMaster(ctx, broker, remoting.ReportTopicCommands(topic.Name, topic.Queues)...)
 		return errors.Join(fmt.Errorf("the route is still %v", placement), err)
+	}
+	if r.cfg.Replication == RocketMQSlave && r.cfg.Settings["enableSlaveActingMaster"] != "true" {
+		return nil // such a slave serves no client, and copies topics only once a minute
 	}
 	for _, addr := range placement.Replicas {
 		err = errors.Join(err, r.askBroker(ctx, slices.Index(r.BrokerAddrs(), addr), func(conn *remoting.Conn) error {

@@ -157,7 +157,7 @@ func (c *Command) decodeBinaryHeader(header []byte) error {
 	return nil
 }
 
-// decoder reads big-endian data. Past the end it yields zeros and sets short, so that a decoder checks once.
+// decoder reads big-endian data. Past the end it yields zeros and sets short, so that its user checks once.
 type decoder struct {
 	rest  []byte
 	short bool

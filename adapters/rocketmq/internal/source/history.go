@@ -76,8 +76,8 @@ func (h *history) forgetFrom(offset int64) {
 
 func (h *history) clear() { h.forgetFrom(0) }
 
-// rescanFrom goes back over what the filter passed over after the last checkpoint, since a change there
-// would not show. If the queue is the same, nothing there matches.
+// rescanFrom goes back over what the filter passed over after the last checkpoint, since a change there would not show.
+// If the queue is the same, nothing there matches.
 func (h *history) rescanFrom(saved int64) int64 {
 	last, found := h.last()
 	h.mu.Lock()
