@@ -95,7 +95,10 @@ func (r *RocketMQ) routes(ctx context.Context, topic RocketMQTopic, broker strin
 			return err
 		}))
 	}
-	return err
+	if err != nil { // the master may have changed before a replica copied the topic
+		return errors.Join(err, r.tellMaster(ctx, broker, remoting.CreateTopicCommand(topic.Name, topic.Queues)))
+	}
+	return nil
 }
 
 func (r *RocketMQ) placement(ctx context.Context, topic, broker string) (remoting.Placement, error) {

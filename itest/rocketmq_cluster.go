@@ -146,5 +146,10 @@ func (r *RocketMQ) startProxy(ctx context.Context) (err error) {
 	if err != nil {
 		return wrap("start "+n.name, err)
 	}
-	return n.Start(ctx)
+	// It gives that three seconds, which a busy machine can take.
+	for tries := 5; ; tries-- {
+		if err = n.Start(ctx); err == nil || tries == 1 || ctx.Err() != nil {
+			return err
+		}
+	}
 }

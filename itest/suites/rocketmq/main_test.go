@@ -7,6 +7,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -48,12 +49,21 @@ func lazy(cfg itest.RocketMQConfig) *lazyCluster { return &lazyCluster{cfg: cfg}
 // shortLocked forgets locks and silent members too early for stock consumers.
 func shortLocked(cfg itest.RocketMQConfig) itest.RocketMQConfig {
 	short := harness.RocketMQConfig(shortLock)
+	maps.Copy(short.Settings, cfg.Settings)
 	cfg.JavaFlags, cfg.Settings = short.JavaFlags, short.Settings
 	cfg.Settings["enablePropertyFilter"] = "true"
 	if cfg.Version == oldest { // which has no channelExpiredTimeout
 		cfg.Settings["serverChannelMaxIdleTimeSeconds"] = fmt.Sprint(shortLock.Seconds())
 	}
 	return cfg
+}
+
+// controlled is a master and a slave under a controller, which does not take a busy master for a dead one.
+func controlled() itest.RocketMQConfig {
+	timeout := fmt.Sprint(patience.Milliseconds())
+	return itest.RocketMQConfig{Version: newest, Replication: itest.RocketMQController, Settings: map[string]string{
+		"controllerHeartBeatTimeoutMills": timeout, "brokerNotActiveTimeoutMillis": timeout,
+	}}
 }
 
 // own starts a cluster that lasts as long as the test.
@@ -65,7 +75,18 @@ func own(t *testing.T, cfg itest.RocketMQConfig) cluster {
 	return cluster{t: t, RocketMQ: running}
 }
 
+// starting is read-locked by each cluster that is starting.
+var starting sync.RWMutex
+
+// awaitStarts waits for those clusters, which can keep a small machine too busy to renew a short lock.
+func awaitStarts() {
+	starting.Lock()
+	defer starting.Unlock()
+}
+
 func start(cfg itest.RocketMQConfig) (*itest.RocketMQ, error) {
+	starting.RLock()
+	defer starting.RUnlock()
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
 	running, err := itest.StartRocketMQ(ctx, cfg)

@@ -136,7 +136,7 @@ func TestLostTailIsNotSkippedOnceRefilled(t *testing.T) {
 
 func TestPlannedSwitchKeepsEachKeyWithOneMember(t *testing.T) {
 	t.Parallel()
-	c := own(t, itest.RocketMQConfig{Version: newest, Replication: itest.RocketMQController})
+	c := own(t, controlled())
 	tp := c.newTopic(4)
 	// Handlers are slow until the end, so that the backlog keeps every member busy however long the switch takes.
 	const backlog = 200

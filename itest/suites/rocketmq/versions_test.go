@@ -74,7 +74,7 @@ func TestVersions(t *testing.T) {
 		"Proxy":      {Version: newest, RemotingProxy: true, Brokers: 2},
 		"Slave":      {Version: newest, Replication: itest.RocketMQSlave},
 		"DLedger":    {Version: oldest, Replication: itest.RocketMQDLedger},
-		"Controller": {Version: newest, Replication: itest.RocketMQController},
+		"Controller": controlled(),
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := own(t, shortLocked(cfg))
@@ -98,6 +98,7 @@ func conform(t *testing.T, c cluster) {
 		}
 		return c.Brokers()[0].Start(ctx)
 	}
+	awaitStarts()
 	conformance.Run(t, h)
 }
 
