@@ -50,7 +50,7 @@ type Hold struct {
 	tracker *Tracker
 	calm    *Passed
 	mark    Mark
-	clock   int64 // the mark's, unless that cannot be true
+	clock   int64 // the mark's, but negative if that is of an earlier topic of this name
 	// changed says that there are signs of a lower count, and doubtful that it takes the queues' ends to tell.
 	changed, doubtful bool
 	ends              map[driver.Queue]int64 // each as first seen
@@ -95,10 +95,12 @@ func (h *Hold) Judge(v View, now time.Time) (ended bool, waitsFor []driver.Queue
 	// If this one was still empty when the topic was not, it may have been added, and patience does not run out.
 	patient := h.Offset == 0 && h.clock > 1 || now.Sub(h.firstView) < Patience
 	mustAsk := len(unread) > 0 && (signs || !t.routing.Checked) && patient
-	if (signs || othersWait || mustAsk) && !h.NeedsBounds() {
+	if (signs || othersWait || mustAsk || h.lacksQueues(v)) && !h.NeedsBounds() {
 		h.doubtful = true
 		return false, nil, nil
 	}
+	judged := h.mark
+	judged.Clock = h.clock // so that an earlier topic's reading covers none of this one's
 	switch {
 	case h.changed:
 		t.clock, t.clockAt, t.waiting = max(t.clock, h.clock), h.Offset, true
@@ -116,9 +118,9 @@ func (h *Hold) Judge(v View, now time.Time) (ended bool, waitsFor []driver.Queue
 			t.clock, t.clockAt = h.clock, h.Offset
 		}
 	default:
-		h.calm.add(h.mark, t.routing.Checked)
+		h.calm.add(judged, t.routing.Checked)
 	}
-	t.pass(h.mark)
+	t.pass(judged)
 	return true, nil, nil
 }
 
@@ -133,10 +135,14 @@ func (h *Hold) noteEnds(v View) {
 			h.ends[p.queue] = p.end
 		}
 	}
-	if whole && h.clock > clock {
-		h.clock = -1 // it was read from an earlier topic of this name
+	// A Producer writes on with its count and its reading when the topic is deleted and created again.
+	if h.clock > 0 && (whole && h.clock > clock || h.lacksQueues(v)) {
+		h.clock = -h.clock
 	}
 }
+
+// lacksQueues reports whether the topic has fewer queues than the mark counts. A declared count may have some out of sight.
+func (h *Hold) lacksQueues(v View) bool { return h.mark.Kind != Declared && len(v.peers) < h.mark.Count }
 
 // finished reports whether the queue holds nothing more that must come before the mark.
 func (h *Hold) finished(p *peer) bool {

@@ -26,6 +26,8 @@ type scenario struct {
 	declared bool
 	// noReadings lets producers start without reading the clock, which promises no deadlock but not always order.
 	noReadings bool
+	// recreated starts the producers with the count and the clock of an earlier topic of this name, which had more queues.
+	recreated bool
 	// noMarks shows that the simulation notices disorder.
 	noMarks bool
 }
@@ -45,6 +47,7 @@ type world struct {
 	disorder   string
 	waits      int
 	everChange bool
+	stale      bool // the producers have yet to notice that the topic was recreated
 }
 
 type simMessage struct {
@@ -72,6 +75,14 @@ func newWorld(seed uint64, s scenario) *world {
 	for p := range w.producers {
 		w.restart(p)
 	}
+	if s.recreated {
+		// The new topic may come to have the old one's count, or its number of messages.
+		old := growth.Mark{Kind: growth.Switched, Count: len(w.queues) + 1 + w.random.IntN(2), Clock: 1 << 30}
+		if w.random.IntN(2) == 0 {
+			old.Count, old.Clock = 16, 20+w.random.Int64N(200)
+		}
+		w.producers, w.stale = [simProducers]growth.Mark{old, old, old}, true
+	}
 	return w
 }
 
@@ -88,6 +99,13 @@ func (w *world) addQueues(n int) {
 
 // restart stands for a switch too: in both, all that the producer sent before is stored.
 func (w *world) restart(p int) {
+	if w.stale {
+		w.stale = false
+		for p := range w.producers {
+			w.restart(p)
+		}
+		return
+	}
 	mark := growth.Mark{Kind: growth.Steady, Count: len(w.queues), Clock: 1}
 	for _, q := range w.queues {
 		mark.Clock += int64(len(q.log))
@@ -96,6 +114,9 @@ func (w *world) restart(p int) {
 		mark.Kind = growth.Declared
 	} else if old := w.producers[p].Count; old != 0 && old != mark.Count && w.random.IntN(2) == 0 {
 		mark.Kind = growth.Switched
+	}
+	if w.recreated {
+		mark.Kind = growth.Switched // only a producer that was there knows that the count has fallen
 	}
 	if w.noReadings && w.random.IntN(2) == 0 {
 		mark.Clock = -1 - w.random.Int64N(1<<31)
@@ -107,7 +128,13 @@ func (w *world) restart(p int) {
 func (w *world) send(key int) {
 	mark := w.producers[key%simProducers]
 	mark.At = w.now().Unix()
-	q := w.queues[driver.KeyHash([]byte{byte(key)})%uint64(mark.Count)]
+	id := int(driver.KeyHash([]byte{byte(key)}) % uint64(mark.Count))
+	if id >= len(w.queues) {
+		w.restart(key % simProducers)
+		w.send(key)
+		return
+	}
+	q := w.queues[id]
 	for i := range 1 + w.random.IntN(3) {
 		msg := simMessage{key: key, number: w.sent[key]}
 		if !w.noMarks && (w.declared && mark.Kind == growth.Declared || !w.declared && i == 0) {
@@ -243,7 +270,7 @@ func simulate(t *testing.T, s scenario) (disordered []string, waits int) {
 }
 
 func TestSimulatedGrowthKeepsOrder(t *testing.T) {
-	for _, s := range []scenario{{grows: true}, {grows: true, declared: true}} {
+	for _, s := range []scenario{{grows: true}, {grows: true, declared: true}, {grows: true, recreated: true}} {
 		if disordered, waits := simulate(t, s); len(disordered) > 0 || waits == 0 {
 			t.Errorf("%+v: %d waits; %d histories out of order: %q", s, waits, len(disordered), disordered[:min(len(disordered), 3)])
 		}

@@ -107,8 +107,12 @@ func keyOf(mark Mark, checked bool) passKey {
 }
 
 func (p *Passed) covers(mark Mark, checked bool) bool {
-	clock, found := p.clocks[keyOf(mark, checked)]
-	return found && clock >= mark.Clock
+	if clock, found := p.clocks[keyOf(mark, checked)]; found && clock >= mark.Clock {
+		return true
+	}
+	mark.Clock = -mark.Clock // as it is added if it proved to be of an earlier topic
+	_, found := p.clocks[keyOf(mark, checked)]
+	return found && mark.Clock < 0
 }
 
 func (p *Passed) add(mark Mark, checked bool) {
