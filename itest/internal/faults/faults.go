@@ -274,7 +274,7 @@ func (r *run) grow(linger time.Duration) {
 	r.queues += r.Growth.Step
 	r.must(r.Growth.Grow(r.ctx, r.topic, r.queues))
 	if r.Client.NewGrownSender != nil {
-		r.sleep(time.Second) // A round of the old sender's queues up behind the slow calls.
+		r.sleep(time.Second) // A round from the old sender lands behind the slow calls.
 		r.traffic.paused.Lock()
 		r.replaceSender(r.Client.NewGrownSender(r.via, r.topic, before, r.queues, r.senderLog))
 		r.traffic.paused.Unlock()

@@ -107,7 +107,12 @@ func Run(ctx context.Context, cfg Config) (*Result, error) {
 		queues: queues, notes: map[string]int{}, handledBy: map[int]int{}, calls: map[call]time.Time{},
 		result: Result{ByFault: map[string]*Tally{}},
 	}
-	r.check.OnFinding = func(f ordercheck.Finding) { r.tally.add(f, r.allowed) }
+	r.check.OnFinding = func(f ordercheck.Finding) {
+		if len(r.tally.Forbidden) == 0 && !r.allowed.covers(f) {
+			r.Logf("%s does not allow this, %v: %v", r.fault, f.Kind, f)
+		}
+		r.tally.add(f, r.allowed)
+	}
 	r.ctx, r.abort = context.WithCancelCause(ctx)
 	err := r.all()
 	r.result.Report = r.check.Report()

@@ -69,7 +69,11 @@ func restart(ctx context.Context, node *itest.Node, number int) error {
 
 func startKafka(t *testing.T) faults.Config {
 	cluster, err := itest.StartKafka(t.Context(), itest.KafkaConfig{
-		Nodes: 3, Settings: map[string]string{"broker.session.timeout.ms": fmt.Sprint(harness.Session.Milliseconds())},
+		Nodes: 3, Settings: map[string]string{
+			"broker.session.timeout.ms": fmt.Sprint(harness.Session.Milliseconds()),
+			// This would move the group's coordinator every five minutes, in the midst of faults that allow no repeat.
+			"auto.leader.rebalance.enable": "false",
+		},
 	})
 	must(t, err)
 	t.Cleanup(func() { must(t, cluster.Close()) })

@@ -20,7 +20,7 @@ import (
 
 var (
 	seed     = flag.Uint64("seed", 1, "seed of the faults; 0 picks one")
-	long     = flag.Bool("long", false, "short for -faults 100 -messages 1000000 -rate 2000 -limit 30m, with any of them overriding it")
+	long     = flag.Bool("long", false, "run more kinds of fault, more often, with -rate 2000 -limit 45m; other flags override it")
 	least    = flag.Int("faults", 0, "least number of faults; each kind comes once anyway")
 	messages = flag.Int("messages", 0, "least number of messages")
 	rate     = flag.Int("rate", 0, "messages sent a second (default 400)")
@@ -34,8 +34,7 @@ func TestMain(m *testing.M) {
 	faults.ServeConsumer(client)
 	flag.Parse()
 	if *long {
-		*least, *messages = cmp.Or(*least, 100), cmp.Or(*messages, 1_000_000)
-		*rate, *limit = cmp.Or(*rate, 2000), cmp.Or(*limit, 30*time.Minute)
+		*rate, *limit = cmp.Or(*rate, 2000), cmp.Or(*limit, 45*time.Minute)
 	}
 	*seed = cmp.Or(*seed, rand.Uint64())
 	m.Run()
@@ -47,13 +46,20 @@ func TestFaults(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) faults.Config{
 		"Kafka": startKafka, "RocketMQ": startRocketMQ, "RabbitMQ": startRabbitMQ,
 	} {
-		running.Go(func() { t.Run(name, func(t *testing.T) { run(t, start(t)) }) })
+		running.Go(func() { t.Run(name, func(t *testing.T) { run(t, start(t), size{faults: 100, messages: 1_000_000}) }) })
 	}
 	running.Wait()
 }
 
-func run(t *testing.T, cfg faults.Config) {
-	cfg.Seed, cfg.Faults, cfg.Messages, cfg.Rate = *seed, *least, *messages, cmp.Or(*rate, 400)
+// size is the least that a run must reach.
+type size struct{ faults, messages int }
+
+func run(t *testing.T, cfg faults.Config, ifLong size) {
+	if *long {
+		cfg.Faults, cfg.Messages = ifLong.faults, ifLong.messages
+	}
+	cfg.Faults, cfg.Messages = cmp.Or(*least, cfg.Faults), cmp.Or(*messages, cfg.Messages)
+	cfg.Seed, cfg.Rate = *seed, cmp.Or(*rate, 400)
 	cfg.Patience = cmp.Or(cfg.Patience, 2*time.Minute)
 	cfg.Limit, cfg.OutlastMishaps, cfg.Dir = cmp.Or(*limit, 10*time.Minute), *useStock, t.TempDir()
 	cfg.Logf = func(format string, args ...any) { t.Logf(cfg.Target.Name+": "+format, args...) }

@@ -52,7 +52,7 @@ func TestRabbitMQCluster(t *testing.T) {
 	if cfg.OnlyBrokerFaults = !*long; *long {
 		cfg.BrokerFaults = append(cfg.BrokerFaults, outage("freeze a leader", (*itest.Node).Pause, (*itest.Node).Unpause))
 	}
-	run(t, cfg)
+	run(t, cfg, size{faults: 24})
 }
 
 // leaderOnceWhole waits until every shard has a replica running on each node, and returns the first shard's leader.

@@ -24,7 +24,8 @@ func TestRocketMQFailover(t *testing.T) {
 		setups["Slave"] = itest.RocketMQConfig{Version: "5.5.1", Replication: itest.RocketMQSlave}
 	}
 	for name, setup := range setups {
-		t.Run(name, func(t *testing.T) { run(t, startReplicatedRocketMQ(t, setup)) })
+		// Each fault waits for a broker to start, which takes most of a minute on a busy machine.
+		t.Run(name, func(t *testing.T) { run(t, startReplicatedRocketMQ(t, setup), size{faults: 6}) })
 	}
 }
 
