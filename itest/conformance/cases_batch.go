@@ -23,6 +23,7 @@ func batchesHoldManyKeysInOrder(t *trial) {
 	const size = 50
 	keys := someKeys(100)
 	var full, mixed atomic.Bool
+	backlogBuffered, proceed := t.gate()
 	t.send(keys, 20)
 	m := t.join(role{
 		cfg: orderly.ConsumerConfig{BatchSize: size, Workers: 2},
@@ -32,10 +33,13 @@ func batchesHoldManyKeysInOrder(t *trial) {
 			}
 			full.CompareAndSwap(false, len(msgs) == size)
 			mixed.CompareAndSwap(false, string(msgs[0].Key) != string(msgs[len(msgs)-1].Key))
+			<-backlogBuffered
 			time.Sleep(20 * time.Millisecond)
 			return nil
 		},
 	})
+	t.await("a backlog in the buffer", func() bool { return m.buffered() >= 4*size })
+	proceed()
 	t.awaitAll()
 	m.stop()
 	t.verify()
@@ -47,7 +51,11 @@ func batchesHoldManyKeysInOrder(t *trial) {
 
 func batchErrorSettlesWhatCameBefore(t *trial) {
 	keys := someKeys(8)
-	var failed sync.Map
+	type messageID struct {
+		key string
+		seq uint64
+	}
+	var failed sync.Map // by messageID
 	var partial atomic.Bool
 	t.send(keys, 20)
 	m := t.join(role{
@@ -55,7 +63,7 @@ func batchErrorSettlesWhatCameBefore(t *trial) {
 		batch: func(_ context.Context, msgs []orderly.Message) error {
 			for i, msg := range msgs {
 				if seq := ordercheck.Seq(msg.Value); seq%5 == 0 {
-					if _, again := failed.LoadOrStore([2]any{string(msg.Key), seq}, true); !again {
+					if _, again := failed.LoadOrStore(messageID{string(msg.Key), seq}, true); !again {
 						partial.CompareAndSwap(false, i > 0)
 						return &orderly.BatchError{Index: i, Err: errOnPurpose}
 					}

@@ -56,7 +56,7 @@ func pauseOfEverything(t *trial) {
 	keys := someKeys(10)
 	var control orderly.Control
 	control.Pause()
-	paused := t.join(role{cfg: orderly.ConsumerConfig{Control: &control}})
+	paused := t.join(role{cfg: orderly.ConsumerConfig{Control: &control}, shortSession: true})
 	t.send(keys, 4)
 	paused.awaitQueues(2)
 	t.await("the member to be healthy", paused.healthy)
@@ -66,7 +66,10 @@ func pauseOfEverything(t *trial) {
 
 	// One queue goes to a member that works, and comes back.
 	other := t.join(role{})
-	t.awaitAllBut(20)
+	paused.awaitQueues(1)
+	other.awaitQueues(1)
+	// On RabbitMQ a newcomer may take both queues until it has heard of the other member.
+	t.await("the working member's queue to be handled", func() bool { return t.unhandled() <= 20 })
 	other.stop()
 	paused.awaitQueues(2)
 	t.send(keys, 1)
@@ -236,6 +239,11 @@ func health(t *trial) {
 	})
 	t.holds("both stay healthy", 4*moment, func() bool { return owner.healthy() && second.healthy() })
 	second.stop()
+	owner.stop()
+
+	owner = t.join(role{shortSession: true})
+	owner.awaitQueues(1)
+	t.await("the member to be healthy", owner.healthy)
 
 	for _, cutOff := range []func() func(){owner.via.Refuse, owner.via.Blackhole} {
 		heal := cutOff()

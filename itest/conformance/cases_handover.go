@@ -45,10 +45,10 @@ func (t *trial) pastTheSession() time.Duration { return min(t.Session*3/2, 15*ti
 func stopWaitsForSlowHandler(t *trial) {
 	keys := someKeys(1)
 	slow := t.slowCall(3)
-	first := t.join(role{work: slow.work})
+	first := t.join(role{work: slow.work, shortSession: true})
 	t.send(keys, 1)
 	t.awaitAll()
-	second := t.join(role{work: slow.work})
+	second := t.join(role{work: slow.work, shortSession: true})
 	t.send(keys, 5)
 	t.await("the slow handler to start", slow.inside.Load)
 

@@ -21,7 +21,7 @@ func (t *trial) awaitLoss(slow *slowCall) {
 func queueLostAndRegained(t *trial) {
 	keys := someKeys(10)
 	slow := t.slowCall(3)
-	m := t.join(role{cfg: orderly.ConsumerConfig{DrainTimeout: 5 * time.Second}, work: slow.work})
+	m := t.join(role{cfg: orderly.ConsumerConfig{DrainTimeout: 5 * time.Second}, work: slow.work, shortSession: true})
 	t.send(keys, 10)
 	t.await("work to be buffered behind a slow handler", func() bool { return slow.inside.Load() && m.buffered() > 0 })
 
@@ -43,7 +43,7 @@ func queueLostAndRegained(t *trial) {
 func formerOwnerFinishesLate(t *trial) {
 	keys := someKeys(1)
 	slow := t.slowCall(1)
-	former := t.join(role{work: slow.work})
+	former := t.join(role{work: slow.work, shortSession: true})
 	t.send(keys, 20)
 	t.await("the slow handler to start", slow.inside.Load)
 
@@ -71,7 +71,7 @@ func crashNeverSkips(t *trial) {
 	keys := someKeys(20)
 	var crashed atomic.Bool
 	doomed := t.join(role{
-		cfg: orderly.ConsumerConfig{Workers: 8}, unchecked: true,
+		cfg: orderly.ConsumerConfig{Workers: 8}, unchecked: true, shortSession: true,
 		work: func(_ context.Context, m *member, msg orderly.Message) error {
 			// One key lags, so that what is saved has gaps.
 			if crashed.Load() || string(msg.Key) == "0" && ordercheck.Seq(msg.Value) == 2 {
@@ -125,7 +125,7 @@ func brokerRestart(t *trial) {
 // survive expects one sender and one consumer to carry on after the fault.
 func (t *trial) survive(fault func(*member)) {
 	keys := someKeys(10)
-	m := t.join(role{work: takes(time.Millisecond)})
+	m := t.join(role{work: takes(time.Millisecond), shortSession: true})
 	t.send(keys, 1)
 	t.awaitAll()
 	// With no bound on the backlog there is always a send under way.

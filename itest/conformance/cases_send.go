@@ -148,7 +148,7 @@ func callsHonourTheirContext(t *trial) {
 	// This is far below the time-outs of a client, and far above what a busy machine needs.
 	const prompt = 5 * time.Second
 	keys := someKeys(1)
-	m := t.join(role{cfg: orderly.ConsumerConfig{DrainTimeout: time.Second}})
+	m := t.join(role{cfg: orderly.ConsumerConfig{DrainTimeout: time.Second}, shortSession: true})
 	t.send(keys, 1)
 	t.awaitAll()
 	p := t.producer()

@@ -211,12 +211,16 @@ func (d defect) spoil(sound conformance.Harness) conformance.Harness {
 			return brokenSink{sink, d}, err
 		}
 	} else {
-		h.NewSource = func(via *proxy.Network, group, topic string) (conformance.Source, error) {
-			source, err := sound.NewSource(via, group, topic)
-			return brokenSource{source, d}, err
-		}
+		h.NewSource, h.NewLongSessionSource = d.spoilSources(sound.NewSource), d.spoilSources(sound.NewLongSessionSource)
 	}
 	return h
+}
+
+func (d defect) spoilSources(sound harness.SourceFunc) harness.SourceFunc {
+	return func(via *proxy.Network, group, topic string) (conformance.Source, error) {
+		source, err := sound(via, group, topic)
+		return brokenSource{source, d}, err
+	}
 }
 
 func TestBrokenAdaptersFail(t *testing.T) {

@@ -33,6 +33,9 @@ type Harness struct {
 	// A sink is used only for topics with that many queues.
 	NewSink   func(via *proxy.Network, queues int) (Sink, error)
 	NewSource func(via *proxy.Network, group, topic string) (Source, error)
+	// NewLongSessionSource, if set, is used instead of NewSource wherever no session is meant to pass, so that a slow
+	// machine does not cost a member its queues. Its session should be well within Patience.
+	NewLongSessionSource func(via *proxy.Network, group, topic string) (Source, error)
 
 	// Spoil, if set, changes a message so that the sink lets it through and the broker refuses it. It adds a case.
 	Spoil func(*orderly.Message)

@@ -27,6 +27,8 @@ type role struct {
 	unchecked bool
 	// stopOnFetch stops the member as soon as a fetch has messages.
 	stopOnFetch bool
+	// shortSession is for a member that the case cuts off, or watches for longer than Harness.Session.
+	shortSession bool
 }
 
 // member is a running call of Consume, with a network of its own.
@@ -61,8 +63,12 @@ func (t *trial) join(r role) *member {
 func (t *trial) tryJoin(r role) (*member, error) {
 	t.members++
 	m := &member{role: r, t: t, id: t.members, via: t.network(), leased: map[orderly.Queue]int{}}
+	newSource := t.NewLongSessionSource
+	if newSource == nil || r.shortSession {
+		newSource = t.NewSource
+	}
 	var err error
-	if m.source, err = t.NewSource(m.via, cmp.Or(r.group, t.group), cmp.Or(r.topic, t.topic)); err != nil {
+	if m.source, err = newSource(m.via, cmp.Or(r.group, t.group), cmp.Or(r.topic, t.topic)); err != nil {
 		return nil, err
 	}
 	m.cfg.Logger, m.cfg.Monitor = t.log.logger(m.name()), &m.monitor
@@ -92,7 +98,7 @@ func (m *member) consume(ctx context.Context) error {
 
 func (m *member) name() string { return "member-" + strconv.Itoa(m.id) }
 
-// Run is the source's, with an eye on its leases.
+// Run runs the source, and keeps track of the leases that it gives out.
 func (m *member) Run(ctx context.Context, host driver.Host) error {
 	serve := host.Serve
 	host.Serve = func(lease driver.Lease) {

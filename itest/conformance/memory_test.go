@@ -28,6 +28,13 @@ func TestInMemoryBroker(t *testing.T) {
 
 func inMemory(t *testing.T, like orderlytest.Kind) conformance.Harness {
 	broker, relay := new(orderlytest.Broker), startRelay(t)
+	sources := func(timeout time.Duration) harness.SourceFunc {
+		return func(via *proxy.Network, group, topic string) (conformance.Source, error) {
+			return broker.NewSource(orderlytest.SourceConfig{
+				Group: group, Topics: []string{topic}, Like: like, Network: relay.network(via), Session: timeout,
+			}), nil
+		}
+	}
 	return conformance.Harness{
 		CreateTopic: func(_ context.Context, topic string, queues int, _ []string) error {
 			return broker.CreateTopic(topic, queues)
@@ -40,14 +47,11 @@ func inMemory(t *testing.T, like orderlytest.Kind) conformance.Harness {
 				return nil
 			}}), nil
 		},
-		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
-			return broker.NewSource(orderlytest.SourceConfig{
-				Group: group, Topics: []string{topic}, Like: like, Network: relay.network(via), Session: harness.Session,
-			}), nil
-		},
-		Spoil:     func(msg *orderly.Message) { msg.Headers = []orderly.Header{{Key: "spoiled"}} },
-		SavesGaps: like != orderlytest.RocketMQ,
-		Outage:    harness.Session + 2*time.Second,
+		NewSource:            sources(harness.Session),
+		NewLongSessionSource: sources(harness.LongSession),
+		Spoil:                func(msg *orderly.Message) { msg.Headers = []orderly.Header{{Key: "spoiled"}} },
+		SavesGaps:            like != orderlytest.RocketMQ,
+		Outage:               harness.Session + 2*time.Second,
 	}
 }
 

@@ -28,16 +28,20 @@ func Kafka(cluster *itest.Kafka) conformance.Harness {
 
 // KafkaAt returns the harness for the given brokers.
 func KafkaAt(brokers []string, session time.Duration) conformance.Harness {
+	sources := func(timeout time.Duration) SourceFunc {
+		return func(via *proxy.Network, group, topic string) (conformance.Source, error) {
+			return kafka.NewSource(kafka.SourceConfig{
+				Brokers: brokers, Dial: via.Dial, Group: group, Topics: []string{topic},
+				SessionTimeout: timeout, HeartbeatInterval: session / 20,
+			})
+		}
+	}
 	return conformance.Harness{
 		NewSink: func(via *proxy.Network, _ int) (conformance.Sink, error) {
 			return kafka.NewSink(kafka.SinkConfig{Brokers: brokers, Dial: via.Dial})
 		},
-		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
-			return kafka.NewSource(kafka.SourceConfig{
-				Brokers: brokers, Dial: via.Dial, Group: group, Topics: []string{topic},
-				SessionTimeout: session, HeartbeatInterval: session / 20,
-			})
-		},
+		NewSource:            sources(session),
+		NewLongSessionSource: sources(LongSession),
 		// A broker takes times up to an hour ahead.
 		Spoil:     func(msg *orderly.Message) { msg.Time = time.Now().Add(48 * time.Hour) },
 		SavesGaps: true,

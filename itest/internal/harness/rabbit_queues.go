@@ -31,6 +31,16 @@ func RabbitQueuesAt(brokers []string, queueType rabbit.QueueType, singleActive b
 		}
 		return names
 	}
+	sources := func(timeout time.Duration) SourceFunc {
+		return func(via *proxy.Network, group, topic string) (conformance.Source, error) {
+			queues := names(topic, group)
+			source, err := rabbit.NewQueueSource(rabbit.QueueSourceConfig{
+				Brokers: brokers, Client: rabbitClient(via, timeout), Queues: queues, Key: rabbit.KeyFromHeader(plainKeyHeader),
+				Group: group + topic, HeartbeatTimeout: timeout, HeartbeatInterval: Session / 10, WarmUp: 500 * time.Millisecond,
+			})
+			return asTopic{source, topic, queues}, err
+		}
+	}
 	return conformance.Harness{
 		CreateTopic: func(ctx context.Context, topic string, queues int, groups []string) (err error) {
 			sizes.Store(topic, queues)
@@ -50,19 +60,13 @@ func RabbitQueuesAt(brokers []string, queueType rabbit.QueueType, singleActive b
 		NewSink: func(_ *proxy.Network, queues int) (conformance.Sink, error) {
 			return newPlainPublisher(brokers[0], queues)
 		},
-		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
-			queues := names(topic, group)
-			source, err := rabbit.NewQueueSource(rabbit.QueueSourceConfig{
-				Brokers: brokers, Client: rabbitClient(via), Queues: queues, Key: rabbit.KeyFromHeader(plainKeyHeader),
-				Group: group + topic, HeartbeatTimeout: Session, WarmUp: 500 * time.Millisecond,
-			})
-			return asTopic{source, topic, queues}, err
-		},
-		LosesLastAcks: queueType != rabbit.Classic,
-		SavesGaps:     true,
-		Outage:        2 * Session,
-		SourceOnly:    true,
-		Session:       Session,
+		NewSource:            sources(Session),
+		NewLongSessionSource: sources(LongSession),
+		LosesLastAcks:        queueType != rabbit.Classic,
+		SavesGaps:            true,
+		Outage:               2 * Session,
+		SourceOnly:           true,
+		Session:              Session,
 	}
 }
 
