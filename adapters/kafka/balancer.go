@@ -10,6 +10,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/adapters/kafka/internal/assign"
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
 )
 
 // BalancerConfig configures a [Balancer]. The zero value is ready to use.
@@ -34,9 +35,13 @@ type BalancerConfig struct {
 	TLS  *tls.Config
 	SASL sasl.Mechanism
 
-	// Logger hears of faults, which kafka-go gives a balancer no way to return.
+	// Logger gets the errors, since kafka-go gives a balancer no way to return them.
 	// The default is slog.Default().
 	Logger *slog.Logger
+}
+
+func (c BalancerConfig) member() assign.Config {
+	return assign.Config{Zone: c.Zone, Weight: c.Weight, Name: c.Name, Logger: c.Logger}
 }
 
 // A Balancer runs an allocation strategy as a kafka-go GroupBalancer. Give each
@@ -52,7 +57,9 @@ var _ kafkago.GroupBalancer = (*Balancer)(nil)
 // NewBalancer returns a GroupBalancer that runs strategy. A bad configuration is
 // logged at once, is returned by [Balancer.Err], and keeps the member from joining.
 func NewBalancer(strategy allocate.Strategy, cfg BalancerConfig) *Balancer {
-	return &Balancer{assign.New(strategy, assign.Config(cfg))}
+	member := cfg.member()
+	member.Cluster, member.Group = client.Config{Brokers: cfg.Brokers, TLS: cfg.TLS, SASL: cfg.SASL}, cfg.Group
+	return &Balancer{assign.New(strategy, member)}
 }
 
 // Err reports what is wrong with the arguments of [NewBalancer], or nil.
@@ -74,8 +81,8 @@ func (b *Balancer) AssignGroups(members []kafkago.GroupMember, partitions []kafk
 // it with each generation that ConsumerGroup.Next returns, before starting its work.
 func (b *Balancer) Observe(generation *kafkago.Generation) { b.inner.Observe(generation) }
 
-// Close ends any question that the balancer is putting to Brokers, and stops it
-// from asking again. Call it after closing the Reader. Without Brokers it does nothing.
+// Close cancels the balancer's requests to Brokers, and stops it from making
+// more. Call it after closing the Reader. Without Brokers it does nothing.
 func (b *Balancer) Close() error { return b.inner.Close() }
 
 // FranzBalancer returns a cooperative franz-go balancer that runs strategy, for kgo.Balancers. Give each client its
@@ -84,5 +91,5 @@ func (b *Balancer) Close() error { return b.inner.Close() }
 // Of cfg it needs only Zone, Weight, Name and Logger, since franz-go knows what a member owns. A bad configuration is
 // logged at once; such a member counts as having no zone, weight or name, and assigns by range when it leads.
 func FranzBalancer(strategy allocate.Strategy, cfg BalancerConfig) kgo.GroupBalancer {
-	return assign.New(strategy, assign.Config{Zone: cfg.Zone, Weight: cfg.Weight, Name: cfg.Name, Logger: cfg.Logger}).Cooperative()
+	return assign.New(strategy, cfg.member()).Cooperative()
 }

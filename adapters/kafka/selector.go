@@ -17,7 +17,7 @@ import (
 
 // SelectorConfig configures a [Selector]. The zero value is ready to use.
 type SelectorConfig struct {
-	// Logger hears why messages were refused, at most once a second. The default is slog.Default().
+	// Logger is told why messages were refused, at most once a second. The default is slog.Default().
 	Logger *slog.Logger
 }
 

@@ -26,11 +26,7 @@ const (
 //
 // The best arrangement is too costly to find, and a few very large partitions can put the 2% out of reach.
 func BalanceBytes(brokers []Broker, topics []Topic) ([]Layout, error) {
-	c, err := newOpenCluster(brokers)
-	if err != nil {
-		return nil, err
-	}
-	pr, err := newProblem(c, topics, func(_, _ int, ids []int) int { return widthIf(c.mayChange(ids), ids) })
+	pr, err := newRebalance(brokers, topics)
 	if err != nil {
 		return nil, err
 	}

@@ -19,15 +19,20 @@ import (
 // search for those is bounded: a large layout may get more copies or leader changes than it needs, and with unequal
 // racks, leaders that are even only within each rack.
 func RebalanceTopics(brokers []Broker, topics []Topic) ([]Layout, error) {
-	c, err := newOpenCluster(brokers)
-	if err != nil {
-		return nil, err
-	}
-	pr, err := newProblem(c, topics, func(_, _ int, ids []int) int { return widthIf(c.mayChange(ids), ids) })
+	pr, err := newRebalance(brokers, topics)
 	if err != nil {
 		return nil, err
 	}
 	return pr.finish(pr.optimize()), nil
+}
+
+// newRebalance returns the problem in which every partition that may change does so at its present width.
+func newRebalance(brokers []Broker, topics []Topic) (*problem, error) {
+	c, err := newOpenCluster(brokers)
+	if err != nil {
+		return nil, err
+	}
+	return newProblem(c, topics, func(_, _ int, ids []int) int { return widthIf(c.mayChange(ids), ids) })
 }
 
 // Rebalance is [RebalanceTopics] for one topic. Given the joined layouts of several, it evens out only their sum.

@@ -143,3 +143,12 @@ func TestImportsPointOneWay(t *testing.T) {
 		}
 	}
 }
+
+// Every layer may import these, so they import none of the layers.
+func TestSharedInternalPackagesDoNotImportCore(t *testing.T) {
+	for compiled := range strings.Lines(run(t, checkout, nil, "go", "list", "-deps", "./internal/...")) {
+		if strings.HasPrefix(compiled, modulePath) && !strings.HasPrefix(compiled, modulePath+"/internal/") {
+			t.Errorf("./internal/... compiles %s", compiled)
+		}
+	}
+}

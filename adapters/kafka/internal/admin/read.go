@@ -102,7 +102,7 @@ func layoutOf(t kmsg.MetadataResponseTopic) (replica.Layout, error) {
 		if p.Partition < 0 || int(p.Partition) >= len(layout) {
 			return nil, fmt.Errorf("the broker lists partition %d among only %d", p.Partition, len(layout))
 		}
-		layout[p.Partition] = convertIDs[int](p.Replicas)
+		layout[p.Partition] = client.ConvertIDs[int](p.Replicas)
 	}
 	return layout, layout.Validate()
 }

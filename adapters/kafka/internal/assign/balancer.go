@@ -3,7 +3,6 @@ package assign
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,22 +12,20 @@ import (
 	"sync"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/sasl"
 
 	"github.com/evenkeel/evenkeel/adapters/internal/membership"
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
 )
 
-// Config is kafka.BalancerConfig, which documents it.
+// Config describes one member. Errors name its fields as kafka.BalancerConfig does.
 type Config struct {
-	Zone    string
-	Weight  int
-	Name    string
-	Brokers []string
+	Zone, Name string
+	Weight     int
+	Logger     *slog.Logger
+	// Cluster, if it has brokers, is asked what the member was given. Group is optional then.
+	Cluster client.Config
 	Group   string
-	TLS     *tls.Config
-	SASL    sasl.Mechanism
-	Logger  *slog.Logger
 }
 
 // A Balancer is one member's part in assigning: what it tells the group's leader, and what it does as the leader. It is
@@ -82,13 +79,13 @@ func (b *Balancer) configure(cfg Config) error {
 	if err := membership.Check(b.self.zone, b.self.name, b.self.weight); err != nil {
 		return fmt.Errorf("BalancerConfig.%w", err)
 	}
-	if len(cfg.Brokers) == 0 {
+	if len(cfg.Cluster.Brokers) == 0 {
 		if cfg.Group != "" {
 			return errors.New("BalancerConfig.Group is set, but is of no use without BalancerConfig.Brokers")
 		}
 		return nil
 	}
-	watcher, err := newWatcher(b, cfg)
+	watcher, err := newWatcher(b, cfg.Cluster, cfg.Group)
 	if allocate.NeedsHistory(b.strategy) {
 		b.watcher = watcher
 	}
@@ -221,8 +218,7 @@ func (b *Balancer) assign(members []kafkago.GroupMember, partitions []kafkago.Pa
 	return roster.assignments(shares, assigned), nil
 }
 
-// Close ends any question that the balancer is putting to Brokers, and stops it
-// from asking again. Call it after closing the Reader. Without Brokers it does nothing.
+// Close stops the watcher, if there is one.
 func (b *Balancer) Close() error {
 	if b.watcher != nil {
 		b.watcher.close()

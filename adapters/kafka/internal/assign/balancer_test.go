@@ -15,6 +15,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
 )
 
 type balancerSlot struct {
@@ -322,7 +323,7 @@ func TestBalancerRefusesBadConfiguration(t *testing.T) {
 		{"BalancerConfig.Weight", allocate.Sticky(), Config{Weight: 1_000_001}},
 		{"BalancerConfig.Zone", allocate.Sticky(), Config{Zone: strings.Repeat("z", 256)}},
 		{"BalancerConfig.Group", allocate.Sticky(), Config{Group: "billing"}},
-		{"BalancerConfig.Brokers", allocate.Sticky(), Config{Brokers: []string{" "}}},
+		{"BalancerConfig.Brokers", allocate.Sticky(), Config{Cluster: client.Config{Brokers: []string{" "}}}},
 	} {
 		var log bytes.Buffer
 		test.cfg.Logger = slog.New(slog.NewTextHandler(&log, nil))

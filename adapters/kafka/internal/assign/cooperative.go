@@ -6,6 +6,8 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
 )
 
 // fillPlan enters the assignments, whose partitions are sorted, in plan. If cooperative, it leaves out each partition
@@ -20,7 +22,7 @@ func fillPlan(plan *kgo.BalancePlan, group *kgo.ConsumerBalancer, assignments ka
 	group.EachMember(func(member *kmsg.JoinGroupResponseMember, meta *kmsg.ConsumerMemberMetadata) {
 		share := make(map[string][]int32, len(assignments[member.MemberID]))
 		for topic, ids := range assignments[member.MemberID] {
-			partitions := convert[int32](ids)
+			partitions := client.ConvertIDs[int32](ids)
 			if revoked := revoked[topic]; revoked != nil {
 				var owned []int32
 				partitions = slices.DeleteFunc(partitions, func(id int32) bool {

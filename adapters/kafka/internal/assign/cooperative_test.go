@@ -9,6 +9,8 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
 )
 
 // Members claim at random, so partitions have any number of claimants, from any generations.
@@ -20,7 +22,7 @@ func TestFillPlanWithholdsWhatFranzGoWould(t *testing.T) {
 		for m := range joins {
 			meta := kmsg.ConsumerMemberMetadata{Version: 2, Generation: r.Int32N(3) - 1}
 			for _, topic := range []string{"a", "b"}[:r.IntN(3)] {
-				owned := kmsg.ConsumerMemberMetadataOwnedPartition{Topic: topic, Partitions: convert[int32](r.Perm(6)[:r.IntN(4)])}
+				owned := kmsg.ConsumerMemberMetadataOwnedPartition{Topic: topic, Partitions: client.ConvertIDs[int32](r.Perm(6)[:r.IntN(4)])}
 				meta.OwnedPartitions = append(meta.OwnedPartitions, owned)
 			}
 			joins[m] = kmsg.JoinGroupResponseMember{MemberID: fmt.Sprint(m), ProtocolMetadata: meta.AppendTo(nil)}

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/core/allocate"
+	"github.com/evenkeel/evenkeel/internal/kafka/client"
 )
 
 // Protocol is a group protocol that a member offers through franz-go.
@@ -97,7 +98,7 @@ func (b *Balancer) franzUserData(owned map[string][]int32, generation int32, hol
 	if owned != nil && allocate.NeedsHistory(b.strategy) {
 		claimed := make(map[string][]int, len(owned))
 		for topic, partitions := range owned {
-			claimed[topic] = convert[int](partitions)
+			claimed[topic] = client.ConvertIDs[int](partitions)
 		}
 		b.self.epoch, b.self.claims = uint64(max(generation, 0)), encodeClaims(claimed)
 		if b.loads != nil {
@@ -205,12 +206,4 @@ func franzPartitions(info kgo.BalanceInfo, counts map[string]int32) (partitions 
 		}
 	}
 	return partitions
-}
-
-func convert[To, From int | int32](from []From) []To {
-	to := make([]To, len(from))
-	for i, n := range from {
-		to[i] = To(n)
-	}
-	return to
 }

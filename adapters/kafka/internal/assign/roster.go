@@ -59,9 +59,9 @@ func newRoster(members []kafkago.GroupMember) *roster {
 // zoneFinder finds the zones of partitions: the rack of the preferred replica.
 type zoneFinder struct {
 	racks map[int]string // by broker id; kept between rebalances, because metadata omits a broker that is down
-	// lent stands in for the rack of a broker that has been down for as long as racks was kept.
-	lent    func(partition *kafkago.Partition) string
-	unknown bool // some partition needed lent
+	// fallback stands in for the rack of a broker that has been down for as long as racks was kept.
+	fallback func(partition *kafkago.Partition) string
+	unknown  bool // some partition needed the fallback
 }
 
 func (z *zoneFinder) of(partition *kafkago.Partition) string {
@@ -74,8 +74,8 @@ func (z *zoneFinder) of(partition *kafkago.Partition) string {
 		rack, known = preferred.Rack, true
 		z.racks[preferred.ID] = rack
 	}
-	if z.unknown = z.unknown || !known; !known && z.lent != nil {
-		return z.lent(partition)
+	if z.unknown = z.unknown || !known; !known && z.fallback != nil {
+		return z.fallback(partition)
 	}
 	return rack
 }
@@ -152,7 +152,7 @@ func (r *roster) rebalance(
 	for _, member := range r.members {
 		zoneOf[member.ID] = member.Zone
 	}
-	zones.lent = func(partition *kafkago.Partition) string {
+	zones.fallback = func(partition *kafkago.Partition) string {
 		owner, _ := previous.Owner(allocate.Queue{Topic: partition.Topic, ID: partition.ID})
 		return zoneOf[owner]
 	}

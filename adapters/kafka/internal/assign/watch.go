@@ -19,7 +19,7 @@ import (
 const (
 	firstPause   = 50 * time.Millisecond
 	longestPause = time.Second
-	// Under another protocol nothing shows whether the join has arrived, so early sightings are not final.
+	// Under another protocol nothing shows whether the join has arrived, so an early description is not final.
 	joinTime = 3 * time.Second
 	// Four times kafka-go's default rebalance timeout. It also bounds the life of a watch that nobody closes.
 	watchLimit = 2 * time.Minute
@@ -29,20 +29,20 @@ const (
 // ask while the group is stable: brokers hide assignments during a rebalance.
 type watcher struct {
 	balancer *Balancer
-	cfg      Config // Group is filled in once found, by the one running watch
+	cluster  client.Config
+	group    string // if not given, the running watch fills it in once found
 
 	mu     sync.Mutex
 	stop   func() // ends the running watch and waits for it
 	closed bool
 }
 
-func newWatcher(balancer *Balancer, cfg Config) (*watcher, error) {
-	clean, err := client.Config{Brokers: cfg.Brokers, TLS: cfg.TLS}.Clean()
+func newWatcher(balancer *Balancer, cluster client.Config, group string) (*watcher, error) {
+	cluster, err := cluster.Clean()
 	if err != nil {
 		return nil, fmt.Errorf("BalancerConfig.%w", err)
 	}
-	cfg.Brokers, cfg.TLS = clean.Brokers, clean.TLS
-	return &watcher{balancer: balancer, cfg: cfg, stop: func() {}}, nil
+	return &watcher{balancer: balancer, cluster: cluster, group: group, stop: func() {}}, nil
 }
 
 // restart watches for the join that is about to be sent, and returns the token that it must carry.
@@ -75,28 +75,28 @@ func (w *watcher) close() {
 }
 
 func (w *watcher) watch(ctx context.Context, token uint64) {
-	transport := &kafkago.Transport{TLS: w.cfg.TLS, SASL: w.cfg.SASL, MetadataTopics: []string{}}
+	transport := &kafkago.Transport{TLS: w.cluster.TLS, SASL: w.cluster.SASL, MetadataTopics: []string{}}
 	defer transport.CloseIdleConnections()
-	client := &kafkago.Client{Addr: kafkago.TCP(w.cfg.Brokers...), Transport: transport}
+	client := &kafkago.Client{Addr: kafkago.TCP(w.cluster.Brokers...), Transport: transport}
 
 	const failuresBeforeLog = 6 // a new cluster needs a moment to elect coordinators
 	failures, started := 0, time.Now()
 	for pause := retry.New(firstPause, longestPause); pause.Wait(ctx); {
-		sighting, err := w.look(ctx, client, token)
-		if sighting == sawJoin || sighting == sawOtherProtocol && time.Since(started) > joinTime {
-			w.balancer.logger.Debug("kafka: learned the group's assignments", "group", w.cfg.Group)
+		result, err := w.describe(ctx, client, token)
+		if result == sawJoin || result == sawOtherProtocol && time.Since(started) > joinTime {
+			w.balancer.logger.Debug("kafka: learned the group's assignments", "group", w.group)
 			return
 		}
 		if err != nil && ctx.Err() == nil {
 			if failures++; failures == failuresBeforeLog {
 				w.balancer.logger.Warn("kafka: cannot describe the group, so history may not outlive its leader",
-					"group", w.cfg.Group, "error", err)
+					"group", w.group, "error", err)
 			}
 		}
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) && failures < failuresBeforeLog {
 		w.balancer.logger.Warn("kafka: this member was not found in a stable group: check BalancerConfig.Brokers and Group",
-			"group", w.cfg.Group)
+			"group", w.group)
 	}
 }
 
@@ -109,7 +109,7 @@ const (
 	sawOtherProtocol
 )
 
-func (w *watcher) look(ctx context.Context, client *kafkago.Client, token uint64) (outcome, error) {
+func (w *watcher) describe(ctx context.Context, client *kafkago.Client, token uint64) (outcome, error) {
 	groups, err := w.candidates(ctx, client)
 	if err != nil || len(groups) == 0 {
 		return sawNothing, err
@@ -119,20 +119,20 @@ func (w *watcher) look(ctx context.Context, client *kafkago.Client, token uint64
 		return sawNothing, err
 	}
 	for _, group := range described.Groups {
-		if group.GroupID == w.cfg.Group && group.Error != nil {
+		if group.GroupID == w.group && group.Error != nil {
 			return sawNothing, group.Error
 		}
-		if sighting := w.learn(group, token); sighting != sawNothing {
-			w.cfg.Group = group.GroupID
-			return sighting, nil
+		if result := w.learn(group, token); result != sawNothing {
+			w.group = group.GroupID
+			return result, nil
 		}
 	}
 	return sawNothing, nil
 }
 
 func (w *watcher) candidates(ctx context.Context, client *kafkago.Client) ([]string, error) {
-	if w.cfg.Group != "" {
-		return []string{w.cfg.Group}, nil
+	if w.group != "" {
+		return []string{w.group}, nil
 	}
 	listed, err := client.ListGroups(ctx, &kafkago.ListGroupsRequest{})
 	if err != nil {
@@ -169,21 +169,21 @@ func (w *watcher) learn(group kafkago.DescribeGroupsResponseGroup, token uint64)
 			own = owned
 		}
 	}
-	var sighting outcome
+	var result outcome
 	switch {
 	case own != nil:
 		// A description has no generation, so the clock orders these claims.
 		w.balancer.claim(uint64(time.Now().UnixMilli()), own)
-		sighting = sawJoin
-	case otherProtocol && group.GroupID == w.cfg.Group:
+		result = sawJoin
+	case otherProtocol && group.GroupID == w.group:
 		// While a rolling switch keeps the group on another protocol, no token shows.
 		// The whole plan still lets the switch itself move as little as it can.
 		w.balancer.claim(0, nil)
-		sighting = sawOtherProtocol
+		result = sawOtherProtocol
 	default:
 		return sawNothing
 	}
 	plan, _ := allocate.NewPlan(queues) // one that gives a partition two owners counts as no history
 	w.balancer.remember(plan)
-	return sighting
+	return result
 }

@@ -47,7 +47,7 @@ func startBalancerReader(t *testing.T, cluster *kfake.Cluster, balancers ...kafk
 }
 
 func newWatchingBalancer(t *testing.T, cluster *kfake.Cluster, cfg Config) *Balancer {
-	cfg.Brokers = cluster.ListenAddrs()
+	cfg.Cluster.Brokers = cluster.ListenAddrs()
 	b := New(allocate.Sticky(), cfg)
 	t.Cleanup(func() { _ = b.Close() })
 	return b

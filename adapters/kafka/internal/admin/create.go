@@ -1,4 +1,3 @@
-// Package admin sends the requests behind kafka.Admin.
 package admin
 
 import (
@@ -7,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/core/replica"
@@ -25,15 +22,12 @@ const (
 	waitMillis = int32(wait / time.Millisecond)
 )
 
-// Client is safe for concurrent use.
-type Client struct{ *client.Client }
-
 // CreateTopic returns once every live broker shows the topic.
 func (c Client) CreateTopic(ctx context.Context, name string, layout replica.Layout, settings map[string]string) error {
 	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1}
 	for p, ids := range layout {
 		topic.ReplicaAssignment = append(topic.ReplicaAssignment,
-			kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(p), Replicas: convertIDs[int32](ids)})
+			kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(p), Replicas: client.ConvertIDs[int32](ids)})
 	}
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: new(settings[key])})
@@ -43,16 +37,7 @@ func (c Client) CreateTopic(ctx context.Context, name string, layout replica.Lay
 		return err
 	}
 	req := kmsg.CreateTopicsRequest{TimeoutMillis: waitMillis, Topics: []kmsg.CreateTopicsRequestTopic{topic}}
-	resp, err := req.RequestWith(ctx, controller{c, view})
-	if err != nil {
-		return err
-	}
-	for _, t := range resp.Topics {
-		if err := refusal(t.ErrorCode, t.ErrorMessage); err != nil {
-			return err
-		}
-	}
-	return c.awaitPartitions(ctx, name, len(layout))
+	return c.change(ctx, view, &req, name, len(layout))
 }
 
 // AddPartitions grows a topic that has the given number of partitions, and returns once every live broker shows them.
@@ -70,58 +55,29 @@ func (c Client) AddPartitions(ctx context.Context, name string, has int, layout 
 	}
 	topic := kmsg.CreatePartitionsRequestTopic{Topic: name, Count: int32(has + len(layout))}
 	for _, ids := range layout {
-		topic.Assignment = append(topic.Assignment, kmsg.CreatePartitionsRequestTopicAssignment{Replicas: convertIDs[int32](ids)})
+		topic.Assignment = append(topic.Assignment, kmsg.CreatePartitionsRequestTopicAssignment{Replicas: client.ConvertIDs[int32](ids)})
 	}
 	req := kmsg.CreatePartitionsRequest{TimeoutMillis: waitMillis, Topics: []kmsg.CreatePartitionsRequestTopic{topic}}
-	resp, err := req.RequestWith(ctx, controller{c, view})
+	return c.change(ctx, view, &req, name, has+len(layout))
+}
+
+// change sends the controller a request that leaves the topic with that many partitions, and waits until they show.
+func (c Client) change(ctx context.Context, view *kmsg.MetadataResponse, req kmsg.Request, topic string, partitions int) error {
+	resp, err := controller{c, view}.Request(ctx, req)
+	switch resp := resp.(type) {
+	case *kmsg.CreateTopicsResponse:
+		for _, t := range resp.Topics {
+			err = cmp.Or(err, refusal(t.ErrorCode, t.ErrorMessage))
+		}
+	case *kmsg.CreatePartitionsResponse:
+		for _, t := range resp.Topics {
+			err = cmp.Or(err, refusal(t.ErrorCode, t.ErrorMessage))
+		}
+	}
 	if err != nil {
 		return err
 	}
-	for _, t := range resp.Topics {
-		if err := refusal(t.ErrorCode, t.ErrorMessage); err != nil {
-			return err
-		}
-	}
-	return c.awaitPartitions(ctx, name, has+len(layout))
-}
-
-// controller sends a request once: a change that was made but not acknowledged would fail its own retry.
-type controller struct {
-	client Client
-	view   *kmsg.MetadataResponse
-}
-
-func (c controller) Request(ctx context.Context, req kmsg.Request) (resp kmsg.Response, err error) {
-	// Under KRaft every broker forwards to the controller, and ControllerID is just one of them. So if that one cannot
-	// be reached, another may do.
-	brokers := slices.Clone(c.view.Brokers)
-	if i := slices.IndexFunc(brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == c.view.ControllerID }); i > 0 {
-		brokers[0], brokers[i] = brokers[i], brokers[0]
-	}
-	err = errors.New("the cluster lists no live broker")
-	for _, b := range brokers {
-		if resp, err = c.client.Broker(b.NodeID).Request(ctx, req); !unreachable(err) {
-			break
-		}
-	}
-	return resp, err
-}
-
-func unreachable(err error) bool {
-	failed, ok := errors.AsType[*net.OpError](err)
-	return ok && failed.Op == "dial"
-}
-
-// reader sends a request that changes nothing a second time if its connection had gone stale. It does not wait for a
-// broker that cannot be reached.
-type reader struct{ to kmsg.Requestor }
-
-func (r reader) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	resp, err := r.to.Request(ctx, req)
-	if err != nil && !unreachable(err) && ctx.Err() == nil {
-		return r.to.Request(ctx, req)
-	}
-	return resp, err
+	return c.awaitPartitions(ctx, topic, partitions)
 }
 
 // awaitPartitions waits for brokers to learn of a change, so that the next plan counts it whichever broker is asked.
@@ -157,30 +113,4 @@ func (c Client) showsPartitions(ctx context.Context, topic string, partitions in
 		}
 	}
 	return nil
-}
-
-// refusal keeps the broker's own words, which name the setting or broker at fault.
-func refusal(code int16, message *string) error {
-	if code == 0 || text(message) == "" {
-		return client.Code(code)
-	}
-	return refusalError{client.Code(code), kafkago.Error(code).Title() + ": " + *message}
-}
-
-type refusalError struct {
-	code    error
-	message string
-}
-
-func (e refusalError) Error() string { return e.message }
-func (e refusalError) Unwrap() error { return e.code }
-
-func text(s *string) string { return *cmp.Or(s, new(string)) }
-
-func convertIDs[To, From int | int32](ids []From) []To {
-	converted := make([]To, len(ids))
-	for i, id := range ids {
-		converted[i] = To(id)
-	}
-	return converted
 }
