@@ -10,6 +10,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
@@ -158,10 +159,24 @@ func TestAdminReadsLogDirectories(t *testing.T) {
 
 func TestAdminTurnsToABrokerThatItCanReach(t *testing.T) {
 	_, fake := adminOnFake(t)
+	peer, err := kgo.NewClient(kgo.SeedBrokers(fake.ListenAddrs()...))
+	must(t, err)
+	defer peer.Close()
+	view, err := new(kmsg.MetadataRequest).RequestWith(t.Context(), peer)
+	must(t, err)
+	controller := fake.ListenAddrs()[view.ControllerID]
+
 	// As under KRaft, any broker answers for the controller.
-	answerAdmin(fake, &kmsg.ListPartitionReassignmentsResponse{})
-	answerAdmin(fake, &kmsg.CreateTopicsResponse{})
-	for i, unreachable := range fake.ListenAddrs() {
+	var forwarded atomic.Int64
+	for _, key := range []kmsg.Key{kmsg.ListPartitionReassignments, kmsg.CreateTopics} {
+		fake.ControlKey(int16(key), func(req kmsg.Request) (kmsg.Response, error, bool) {
+			if fake.KeepControl(); fake.CurrentNode() != view.ControllerID {
+				forwarded.Add(1)
+			}
+			return req.ResponseKind(), nil, true
+		})
+	}
+	for _, unreachable := range fake.ListenAddrs() {
 		var refused atomic.Int64
 		admin, err := kafka.NewAdmin(kafka.AdminConfig{
 			Brokers: fake.ListenAddrs(),
@@ -173,13 +188,15 @@ func TestAdminTurnsToABrokerThatItCanReach(t *testing.T) {
 				return new(net.Dialer).DialContext(ctx, network, address)
 			},
 		})
-		if err != nil {
-			t.Fatal(err)
-		}
+		must(t, err)
 		_, err = admin.Cluster(t.Context())
 		plan := kafka.TopicPlan{Topic: "seeded", Layout: replica.Layout{{0}}}
 		if err := errors.Join(err, admin.CreateTopic(t.Context(), plan, nil), admin.Close()); err != nil || refused.Load() == 0 {
-			t.Errorf("without broker %d: %d dials refused, and error %v", i, refused.Load(), err)
+			t.Errorf("without %s: %d dials refused, and error %v", unreachable, refused.Load(), err)
+		}
+		// Cluster lists the reassignments twice.
+		if n := forwarded.Swap(0); unreachable == controller && n != 3 || unreachable != controller && n != 0 {
+			t.Errorf("without %s, %d requests for the controller at %s went to another broker", unreachable, n, controller)
 		}
 	}
 }

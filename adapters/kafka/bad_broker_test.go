@@ -6,107 +6,42 @@ import (
 	"log/slog"
 	"net"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/segmentio/kafka-go/sasl/plain"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
-	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
 // These cases need one broker to give wrong answers on cue, which only the embedded cluster can do.
-type rig struct {
-	*testing.T
-	*kfake.Cluster
-	ctx     context.Context
-	source  kafka.SourceConfig
-	handled chan orderly.Message
-}
-
-func newRig(t *testing.T, opts ...kfake.Opt) *rig {
-	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	r := &rig{T: t, Cluster: kfake.MustCluster(opts...), ctx: ctx, handled: make(chan orderly.Message, 10)}
-	r.source = kafka.SourceConfig{Brokers: r.ListenAddrs(), Group: "g", Topics: []string{"t"}}
-	t.Cleanup(r.Close)
-	t.Cleanup(cancel)
-	return r
-}
-
-func (r *rig) sink() *kafka.Sink {
-	sink, err := kafka.NewSink(kafka.SinkConfig{Brokers: r.source.Brokers, SASL: r.source.SASL})
-	must(r.T, err)
-	r.Cleanup(func() { _ = sink.Close() })
-	return sink
-}
-
-func (r *rig) producer(sink *kafka.Sink) *orderly.Producer {
-	p, err := orderly.NewProducer(sink, orderly.ProducerConfig{Selector: route.Modulo, Logger: slog.New(slog.DiscardHandler)})
-	must(r.T, err)
-	r.Cleanup(func() { _ = p.Close(r.ctx) })
-	return p
-}
-
-func (r *rig) peer(opts ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(r.ListenAddrs()...))...)
-	must(r.T, err)
-	r.Cleanup(client.Close)
-	return client
-}
-
-func toPartition(n int) orderly.Message {
-	return orderly.Message{Topic: "t", Key: []byte(strconv.Itoa(n))}
-}
-
-// consume runs until the test ends, and must not fail.
-func (r *rig) consume() {
-	source, err := kafka.NewSource(r.source)
-	must(r.T, err)
-	result := make(chan error, 1)
-	go func() {
-		result <- orderly.Consume(context.Background(), source, func(_ context.Context, m orderly.Message) error {
-			r.handled <- m
-			return nil
-		}, orderly.ConsumerConfig{Logger: slog.New(slog.NewTextHandler(r.Output(), nil))})
-	}()
-	r.Cleanup(func() { must(r.T, errors.Join(source.Close(), <-result)) })
-}
-
-func (r *rig) awaitMessage() {
-	r.Helper()
-	select {
-	case <-r.handled:
-	case <-r.ctx.Done():
-		r.Fatal("the message was not handled")
-	}
-}
-
 func TestUselessFirstBrokerDoesNotKeepAMemberOut(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(1, "t"), kfake.EnableSASL(), kfake.Superuser("PLAIN", "u", "p"))
 	r.source.SASL = plain.Mechanism{Username: "u", Password: "p"}
 	must(t, r.producer(r.sink()).Send(r.ctx, toPartition(0)))
 	const useless = "127.0.0.1:1"
-	r.source.Brokers = append([]string{useless}, r.source.Brokers...)
-	var tried atomic.Bool
-	r.source.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-		if address != useless {
-			return new(net.Dialer).DialContext(ctx, network, address)
-		}
-		tried.Store(true)
-		conn, far := net.Pipe() // it accepts, and then fails as a frozen one does in the end
-		return conn, far.Close()
-	}
+	r.source.Brokers = []string{useless, r.source.Brokers[0]}
 	// Clients try their seeds in a random order.
-	for n := 0; !tried.Load(); n++ {
+	for n, first := 0, ""; first != useless; n++ {
+		dialled := make(chan string, 1)
+		var noteFirst sync.Once
 		r.source.Group = "g" + strconv.Itoa(n)
+		r.source.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			if noteFirst.Do(func() { dialled <- address }); address != useless {
+				return new(net.Dialer).DialContext(ctx, network, address)
+			}
+			conn, far := net.Pipe() // it accepts, and then fails as a frozen one does in the end
+			return conn, far.Close()
+		}
 		r.consume()
 		r.awaitMessage()
+		first = <-dialled
 	}
 }
 
@@ -122,15 +57,53 @@ func TestAddedPartitionIsRead(t *testing.T) {
 	r.awaitMessage()
 }
 
-// cutOff has broker 0 answer metadata requests with topic from now on.
-func (r *rig) cutOff(topic kmsg.MetadataResponseTopic) (answers *atomic.Int64) {
-	answers = new(atomic.Int64)
-	var brokers []kmsg.MetadataResponseBroker
+// The group's leader looks its topics up just before it assigns, and hears that one is missing.
+func TestAssignmentOutlastsALaggingBroker(t *testing.T) {
+	r := newRig(t, kfake.NumBrokers(1), kfake.SeedTopics(1, "t"))
+	sink := r.sink()
+	must(t, errors.Join(r.producer(sink).Send(r.ctx, toPartition(0)), sink.Close()))
+	brokers := r.brokers()
+	var assigning bool // control functions run one at a time
+	var denials atomic.Int64
+	r.Control(func(req kmsg.Request) (kmsg.Response, error, bool) {
+		r.KeepControl()
+		switch req := req.(type) {
+		case *kmsg.JoinGroupRequest:
+			assigning = denials.Load() == 0
+		case *kmsg.SyncGroupRequest:
+			assigning = false
+		case *kmsg.MetadataRequest:
+			if assigning && len(req.Topics) > 0 {
+				denials.Add(1)
+				return &kmsg.MetadataResponse{Version: req.Version, Brokers: brokers, Topics: []kmsg.MetadataResponseTopic{missingTopic()}}, nil, true
+			}
+		}
+		return nil, nil, false
+	})
+	r.consume()
+	r.awaitMessage()
+	if denials.Load() == 0 {
+		t.Error("the leader looked nothing up")
+	}
+}
+
+func missingTopic() kmsg.MetadataResponseTopic {
+	return kmsg.MetadataResponseTopic{Topic: new("t"), ErrorCode: kerr.UnknownTopicOrPartition.Code}
+}
+
+func (r *rig) brokers() (brokers []kmsg.MetadataResponseBroker) {
 	for id, address := range r.ListenAddrs() {
 		tcp, err := net.ResolveTCPAddr("tcp", address)
 		must(r.T, err)
 		brokers = append(brokers, kmsg.MetadataResponseBroker{NodeID: int32(id), Host: tcp.IP.String(), Port: int32(tcp.Port)})
 	}
+	return brokers
+}
+
+// cutOff has broker 0 answer metadata requests with topic from now on.
+func (r *rig) cutOff(topic kmsg.MetadataResponseTopic) (answers *atomic.Int64) {
+	answers = new(atomic.Int64)
+	brokers := r.brokers()
 	r.ControlKey(int16(kmsg.Metadata), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		if r.KeepControl(); r.CurrentNode() != 0 {
 			return nil, nil, false
@@ -162,7 +135,7 @@ func TestLeaderThatIsCutOffIsLeft(t *testing.T) {
 		r.SleepControl(func() { time.Sleep(100 * time.Millisecond) })
 		return &kmsg.FetchResponse{Version: req.GetVersion()}, nil, true
 	})
-	<-polled
+	receive(r, "a poll that gets nothing", polled)
 	r.cutOff(kmsg.MetadataResponseTopic{Topic: new("t"), Partitions: []kmsg.MetadataResponseTopicPartition{{Leader: 0}}})
 	must(t, r.MoveTopicPartition("t", 0, 1))
 	must(t, producer.Send(r.ctx, toPartition(0)))
@@ -171,11 +144,14 @@ func TestLeaderThatIsCutOffIsLeft(t *testing.T) {
 
 func TestOneBrokerCannotDeclareATopicMissing(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(1, "t"))
-	denials := r.cutOff(kmsg.MetadataResponseTopic{Topic: new("t"), ErrorCode: 3})
+	denials := r.cutOff(missingTopic())
 	r.source.Brokers = r.source.Brokers[:1]
 	must(t, r.producer(r.sink()).Send(r.ctx, toPartition(0)))
-	if denials.Load() == 0 {
-		t.Error("the broker that is cut off was never asked")
+	toSink := denials.Load()
+	r.consume()
+	r.awaitMessage()
+	if toSource := denials.Load() - toSink; toSink == 0 || toSource == 0 {
+		t.Errorf("the broker that is cut off answered the sink %d times and the source %d", toSink, toSource)
 	}
 }
 
@@ -208,7 +184,7 @@ func TestProducerClosesWhileAnotherWaitsForAHungBroker(t *testing.T) {
 		return nil, nil, true
 	})
 	must(t, waiting.SendAsync(r.ctx, toPartition(0), nil))
-	<-hung
+	receive(r, "a request that hangs", hung)
 	must(t, closing.SendAsync(r.ctx, toPartition(1), nil))
 	soon, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
 	defer cancel()

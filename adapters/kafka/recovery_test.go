@@ -21,16 +21,6 @@ import (
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
-func receive[T any](r *rig, what string, from <-chan T) (value T) {
-	r.Helper()
-	select {
-	case value = <-from:
-	case <-r.ctx.Done():
-		r.Fatal("timed out waiting for " + what)
-	}
-	return value
-}
-
 // retirable is a network in which an address can go out of use.
 type retirable struct {
 	mu      sync.Mutex
