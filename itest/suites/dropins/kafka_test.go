@@ -187,6 +187,13 @@ func brokerRestartMovesNothing(g *kafkaGroup, cluster *itest.Kafka) {
 	// A member of another topic makes the group rebalance without taking anything.
 	must(t, cluster.CreateTopic(t.Context(), itest.KafkaTopic{Name: "bystander", Replicas: 2}))
 	must(t, cluster.Nodes()[1].Stop(t.Context()))
+	await(t, func() error {
+		metadata, err := client.Metadata(t.Context(), &kafkago.MetadataRequest{Topics: []string{g.topic}})
+		if err == nil && len(metadata.Brokers) != 1 {
+			return fmt.Errorf("the cluster still lists %v", metadata.Brokers)
+		}
+		return err
+	})
 	g.startReaderOf("bystander", "bystander", sticky(kafka.BalancerConfig{}))
 	if moved := g.settle(stickyProtocol); moved != 0 {
 		t.Errorf("a rebalance with a broker down moved %d partitions", moved)

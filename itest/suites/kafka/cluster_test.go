@@ -5,7 +5,7 @@ package kafka_test
 import (
 	"net"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -25,12 +25,15 @@ func (t *trial) onReplicas(replicas ...int32) {
 	resp, err := req.RequestWith(t.ctx, t.peer())
 	t.must(err)
 	t.must(kerr.ErrorForCode(resp.Topics[0].ErrorCode))
+	for node := range t.cluster.Addrs() {
+		t.awaitPartition(node, "the topic", func(p kmsg.MetadataResponseTopicPartition) bool { return p.Leader >= 0 })
+	}
 }
 
-// awaitPartition asks node 0, which stays up.
-func (t *trial) awaitPartition(what string, done func(kmsg.MetadataResponseTopicPartition) bool) {
+// awaitPartition waits for what one node says of the topic's first partition.
+func (t *trial) awaitPartition(id int, what string, done func(kmsg.MetadataResponseTopicPartition) bool) {
 	t.Helper()
-	node := t.peer().SeedBrokers()[0]
+	node := t.peer().SeedBrokers()[id]
 	t.await(what, func() bool {
 		resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &t.topic}}}).RequestWith(t.ctx, node)
 		return err == nil && len(resp.Topics[0].Partitions) > 0 && done(resp.Topics[0].Partitions[0])
@@ -52,26 +55,20 @@ func TestOnThreeNodes(tt *testing.T) {
 		t := newTrialOn(tt, three, itest.KafkaTopic{})
 		t.onReplicas(0, 1, 2)
 		t.send("0")
-		var mu sync.Mutex
-		var fetched []string
+		var readsFollower atomic.Bool // as of the latest fetch
 		cfg := t.sourceConfig()
 		cfg.Zone = " rack-c"
 		cfg.Dial = tap(func(_ net.Conn, address string, key kmsg.Key) {
-			mu.Lock()
-			defer mu.Unlock()
 			if key == kmsg.Fetch {
-				fetched = append(fetched, address)
+				readsFollower.Store(address == three.Addrs()[2])
 			}
 		})
 		t.start(cfg, t.keep)
 		t.expect("0")
+		t.await("a fetch from the follower", readsFollower.Load)
 		t.send("1")
 		t.expect("0", "1")
-		mu.Lock()
-		defer mu.Unlock()
-		if fetched[len(fetched)-1] != three.Addrs()[2] {
-			t.Errorf("fetched from %v of %v", slices.Compact(fetched), three.Addrs())
-		}
+		t.await("the member to stay with the follower", readsFollower.Load)
 	})
 
 	tt.Run("broker-out-of-reach-holds-up-no-other", func(tt *testing.T) {
@@ -102,7 +99,7 @@ func TestOnThreeNodes(tt *testing.T) {
 		heal := network.Refuse()
 		t.must(three.Nodes()[1].Kill(t.ctx))
 		t.must(three.Nodes()[2].Start(t.ctx))
-		t.awaitPartition("an unclean election", func(p kmsg.MetadataResponseTopicPartition) bool { return p.Leader == 2 })
+		t.awaitPartition(0, "an unclean election", func(p kmsg.MetadataResponseTopicPartition) bool { return p.Leader == 2 })
 		t.send(fresh...)
 		heal()
 		stopped.start(stoppedCfg, stopped.keep)

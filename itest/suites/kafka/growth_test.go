@@ -85,7 +85,8 @@ func TestGrowthWithProducersThatSwitchAtDifferentTimes(tt *testing.T) {
 	monitor, release := t.startStuck("b1")
 	b := t.moduloProducer(kafka.SinkConfig{}, orderly.ProducerConfig{Queues: map[string]int{t.topic: 4}})
 	t.must(b.Send(t.ctx, t.messages("4", "b0")...))
-	t.must(t.cluster.GrowTopic(t.ctx, t.topic, 6))
+	t.expect("b0")
+	t.growTopic(6)
 	t.sendOnce("10", "a0")
 	t.expect("b0", "a0")
 
@@ -116,7 +117,7 @@ func TestGrowthPassesTransactionMarkersAndWhatRetentionRemoved(tt *testing.T) {
 	t.must(aborter.BeginTransaction())
 	t.must(aborter.ProduceSync(t.ctx, kgo.StringRecord("aborted")).FirstErr())
 	t.must(aborter.EndTransaction(t.ctx, kgo.TryAbort))
-	t.must(t.cluster.GrowTopic(t.ctx, t.topic, 3))
+	t.growTopic(3)
 	t.sendOnce("2", "new")
 	monitor, _ := t.startStuck("expires")
 	t.awaitHold(monitor, 2, 1)
@@ -153,7 +154,7 @@ func TestGrowthNeedsOnlyTheRightToWrite(tt *testing.T) {
 	t.must(err)
 	t.must(kerr.ErrorForCode(resp.Results[0].ErrorCode))
 	t.await("the right to arrive", func() bool { return p.Send(t.ctx, t.messages("2", "v")...) == nil })
-	t.must(guarded.GrowTopic(t.ctx, t.topic, 3))
+	t.growTopic(3)
 	t.awaitSwitch(p, "2", 2)
 }
 
@@ -195,7 +196,7 @@ func brokerOutOfReachHoldsUpNoOther(t *trial) {
 		}
 	}
 	sendAll()
-	t.must(t.cluster.GrowTopic(t.ctx, t.topic, 4))
+	t.growTopic(4)
 	t.await("the switch to be put off", func() bool { return strings.Contains(t.logged(), "cannot be followed yet") })
 	sendAll()
 	t.await("the healthy partitions' messages", func() bool { return stored.Load() == 4*each })

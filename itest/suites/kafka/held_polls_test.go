@@ -7,27 +7,20 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
-	"os"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evenkeel/evenkeel/itest"
 )
 
-// heldPolls dials connections on which a fetch is never answered.
-type heldPolls struct{ started, timedOut atomic.Int64 }
-
+// heldConn is a connection on which a fetch is never answered and never times out.
 type heldConn struct {
 	net.Conn
-	polls *heldPolls
+	polls *atomic.Int64
 	held  atomic.Bool
-	// interrupted says that the client has cut the read short, which it does with a deadline that has passed.
-	interrupted atomic.Bool
-}
-
-func (p *heldPolls) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	return &heldConn{Conn: conn, polls: p}, err
 }
 
 func (c *heldConn) Write(request []byte) (int, error) {
@@ -35,13 +28,14 @@ func (c *heldConn) Write(request []byte) (int, error) {
 		return c.Conn.Write(request)
 	}
 	c.held.Store(true)
-	c.polls.started.Add(1)
+	c.polls.Add(1)
 	return len(request), nil
 }
 
+// SetReadDeadline keeps a deadline that has passed, which is how the client interrupts a read.
 func (c *heldConn) SetReadDeadline(deadline time.Time) error {
-	if !deadline.IsZero() {
-		c.interrupted.Store(time.Until(deadline) <= 0)
+	if c.held.Load() && time.Until(deadline) > 0 {
+		deadline = time.Time{}
 	}
 	return c.Conn.SetReadDeadline(deadline)
 }
@@ -50,10 +44,26 @@ func (c *heldConn) SetDeadline(deadline time.Time) error {
 	return errors.Join(c.SetReadDeadline(deadline), c.SetWriteDeadline(deadline))
 }
 
-func (c *heldConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if c.held.Load() && !c.interrupted.Load() && errors.Is(err, os.ErrDeadlineExceeded) {
-		c.polls.timedOut.Add(1)
+// Polls last until the trial's time is up, so a handover or a stop that waited for one would last as long.
+func TestStopAndHandoverDoNotWaitForAnIdlePoll(tt *testing.T) {
+	t := newTrial(tt, itest.KafkaTopic{Partitions: 2})
+	var polls atomic.Int64
+	cfg := t.sourceConfig()
+	cfg.RebalanceTimeout, t.drainTimeout = never, trialTimeout
+	held := cfg
+	held.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		context.AfterFunc(t.ctx, func() { _ = conn.Close() })
+		return &heldConn{Conn: conn, polls: &polls}, nil
 	}
-	return n, err
+	first, stopFirst := t.start(held, t.keep)
+	t.await("a poll", func() bool { return polls.Load() > 0 })
+	second, _ := t.start(cfg, t.keep)
+	t.awaitShares(1, first, second)
+	stopFirst()
+	t.awaitShares(2, second)
+	t.must(t.ctx.Err())
 }

@@ -116,6 +116,14 @@ func lasting(d time.Duration) func() bool {
 	return func() bool { return time.Now().After(end) }
 }
 
+// ticks ends an offer after n ticks, however long a slow machine makes them.
+func ticks(n int) func() bool {
+	return func() bool {
+		n--
+		return n < 0
+	}
+}
+
 func (t *loadTrial) finish() {
 	t.must(t.checker.Wait(t.ctx))
 	t.must(t.checker.Report().Err())
@@ -152,9 +160,9 @@ func partHotPartitions(tr *loadTrial) {
 func TestByLoadSitsOutASpike(t *testing.T) {
 	tr := newLoadTrial(t, false)
 	before := tr.owners()
-	tr.offer(nil, 0, lasting(8*time.Second))
+	tr.offer(nil, 0, ticks(40))
 	tr.offer(tr.owned(1), 4, lasting(3*time.Second))
-	tr.offer(nil, 0, lasting(18*time.Second))
+	tr.offer(nil, 0, ticks(90))
 	if after := tr.owners(); !maps.Equal(before, after) || strings.Contains(tr.logged(), loadRebalance) {
 		t.Errorf("the owners went from %v to %v:\n%s", before, after, tr.logged())
 	}

@@ -38,6 +38,8 @@ const metadataLimit = 3000
 const (
 	saslLifetime = 4 * time.Second
 	trialTimeout = 3 * time.Minute
+	// never is a time-out that no test lasts long enough to reach.
+	never = 20 * time.Minute
 )
 
 func TestMain(m *testing.M) {
@@ -67,6 +69,8 @@ type trial struct {
 	ctx     context.Context
 	cluster *itest.Kafka
 	topic   string
+	// drainTimeout is that of every member; zero for the default.
+	drainTimeout time.Duration
 
 	mu      sync.Mutex
 	log     bytes.Buffer
@@ -155,7 +159,8 @@ func (t *trial) consume(ctx context.Context, cfg kafka.SourceConfig, monitor *or
 	if err != nil {
 		return err
 	}
-	return errors.Join(orderly.Consume(ctx, source, handle, orderly.ConsumerConfig{Logger: t.logger(), Monitor: monitor}), source.Close())
+	consumer := orderly.ConsumerConfig{Logger: t.logger(), Monitor: monitor, DrainTimeout: t.drainTimeout}
+	return errors.Join(orderly.Consume(ctx, source, handle, consumer), source.Close())
 }
 
 // start consumes in the background. Its stop, which also runs at the end of the test, must be clean.

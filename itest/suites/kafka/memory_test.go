@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
 	"runtime"
 	"strconv"
 	"sync/atomic"
@@ -93,11 +92,7 @@ func (t *trial) checkFetchesOfAWideTopic(partitions int) {
 	t.awaitShares(partitions, monitor)
 	stop()
 	t.fill(partitions, 2, perBatch, jsonOf(1000), kgo.NoCompression())
-	cfg.Dial = tap(func(_ net.Conn, _ string, key kmsg.Key) {
-		if key == kmsg.Fetch {
-			fetches.Add(1)
-		}
-	})
+	cfg.Dial = countRequests(kmsg.Fetch, &fetches)
 	t.start(cfg, func(context.Context, orderly.Message) error { handled.Add(1); return nil })
 	t.await("the messages", func() bool { return handled.Load() == int64(2*partitions*perBatch) })
 	if t.Logf("%d fetches", fetches.Load()); fetches.Load() > int64(partitions)/2 {

@@ -4,9 +4,7 @@ package kafka_test
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -14,9 +12,6 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/sasl"
-	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/segmentio/kafka-go/sasl/scram"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -120,59 +115,6 @@ func TestMessageThatTheTopicRefusesFailsAlone(tt *testing.T) {
 	t.expect(fits, fits, fits, "last")
 }
 
-func mechanisms(t *testing.T, password string) []sasl.Mechanism {
-	all := []sasl.Mechanism{plain.Mechanism{Username: credentials.User, Password: password}}
-	for _, algorithm := range []scram.Algorithm{scram.SHA256, scram.SHA512} {
-		mechanism, err := scram.Mechanism(algorithm, credentials.User, password)
-		if err != nil {
-			t.Fatal(err)
-		}
-		all = append(all, mechanism)
-	}
-	return all
-}
-
-func (t *trial) secureConfigs(tls *tls.Config, mechanism sasl.Mechanism) (kafka.SinkConfig, kafka.SourceConfig) {
-	source := t.sourceConfig()
-	source.Brokers, source.TLS, source.SASL = cluster.SecureAddrs(), tls, mechanism
-	return kafka.SinkConfig{Brokers: cluster.SecureAddrs(), TLS: tls, SASL: mechanism}, source
-}
-
-func TestTLSAndSASL(tt *testing.T) {
-	for _, mechanism := range mechanisms(tt, credentials.Password) {
-		tt.Run(mechanism.Name(), func(tt *testing.T) {
-			t := newTrial(tt, itest.KafkaTopic{})
-			sink, source := t.secureConfigs(cluster.TLS(), mechanism)
-			t.must(t.producer(sink).Send(t.ctx, t.messages("k", "secure")...))
-			t.start(source, t.keep)
-			t.expect("secure")
-		})
-	}
-}
-
-func TestWrongCredentialsAreReturnedWithoutTheSecret(tt *testing.T) {
-	t := newTrial(tt, itest.KafkaTopic{})
-	refused := func(tls *tls.Config, mechanism sasl.Mechanism, cause string) {
-		sink, source := t.secureConfigs(tls, mechanism)
-		for _, err := range []error{t.producer(sink).Send(t.ctx, t.messages("k", "v")...), t.consume(t.ctx, source, nil, t.keep)} {
-			if text := fmt.Sprint(err); !strings.Contains(text, cause) || strings.Contains(text+t.logged(), "-secret") || t.ctx.Err() != nil {
-				t.Errorf("%s: got %v", mechanism.Name(), err)
-			}
-		}
-	}
-	for _, mechanism := range mechanisms(tt, "wrong-secret") {
-		refused(cluster.TLS(), mechanism, "SASL Authentication Failed")
-	}
-	refused(new(tls.Config), mechanisms(tt, credentials.Password)[0], "certificate")
-}
-
-func TestForgottenTLSIsNamed(tt *testing.T) {
-	t := newTrial(tt, itest.KafkaTopic{})
-	_, source := t.secureConfigs(nil, nil)
-	t.start(source, t.keep)
-	t.await("a hint", func() bool { return strings.Contains(t.logged(), "TLS") })
-}
-
 func TestOrdersExample(t *testing.T) {
 	t.Parallel()
 	out, err := exec.CommandContext(context.Background(), "go", "run", "../../../examples/orders", "-addr", cluster.Addrs()[0], "-orders", "5000").CombinedOutput()
@@ -194,42 +136,6 @@ func TestProducerGoesOnWhenItsTopicComesBackSmaller(tt *testing.T) {
 	t.start(t.sourceConfig(), checking(&checker, 0))
 	t.must(checker.Wait(t.ctx))
 	t.must(checker.Report().Err())
-}
-
-func TestSecureSchemeNeverConnectsInClearText(tt *testing.T) {
-	t := newTrial(tt, itest.KafkaTopic{})
-	sink, source := t.secureConfigs(nil, mechanisms(tt, credentials.Password)[0])
-	sink.Brokers = []string{"SASL_SSL://" + sink.Brokers[0]}
-	source.Brokers = sink.Brokers
-	// Only a handshake could find that the system does not trust the test's certificate.
-	for _, err := range []error{t.producer(sink).Send(t.ctx, t.messages("k", "v")...), t.consume(t.ctx, source, nil, t.keep)} {
-		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); !untrusted {
-			t.Errorf("got %v", err)
-		}
-	}
-}
-
-func TestSessionsAreRenewed(tt *testing.T) {
-	t := newTrial(tt, itest.KafkaTopic{})
-	sink, source := t.secureConfigs(cluster.TLS(), mechanisms(tt, credentials.Password)[0])
-	admin, err := kafka.NewAdmin(kafka.AdminConfig{Brokers: sink.Brokers, TLS: sink.TLS, SASL: sink.SASL})
-	t.must(err)
-	defer admin.Close()
-	producer := t.producer(sink)
-	t.start(source, t.keep)
-	values := counted("", 3)
-	for i, value := range values {
-		if i > 0 {
-			time.Sleep(saslLifetime)
-		}
-		t.must(producer.Send(t.ctx, t.messages("k", value)...))
-		_, err := admin.Cluster(t.ctx)
-		t.must(err)
-	}
-	t.expect(values...)
-	if strings.Contains(t.logged(), "EOF") {
-		t.Errorf("a connection was dropped:\n%s", t.logged())
-	}
 }
 
 func TestQuotaSlowsSendsAndIsNamed(tt *testing.T) {

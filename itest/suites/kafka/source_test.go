@@ -70,23 +70,6 @@ func TestOnlyCommittedTransactionsAreHandled(tt *testing.T) {
 	}
 }
 
-// Polls get no answer here, so a stop that waited for one would see it time out.
-func TestStopAndHandoverDoNotWaitForAnIdlePoll(tt *testing.T) {
-	t := newTrial(tt, itest.KafkaTopic{Partitions: 2})
-	polls := new(heldPolls)
-	cfg := t.sourceConfig()
-	cfg.Dial = polls.dial
-	first, stopFirst := t.start(cfg, t.keep)
-	t.await("a poll", func() bool { return polls.started.Load() > 0 })
-	second, _ := t.start(t.sourceConfig(), t.keep)
-	t.await("the handover", func() bool { return len(first.Snapshot()) == 1 && len(second.Snapshot()) == 1 })
-	stopFirst()
-	t.await("the takeover", func() bool { return len(second.Snapshot()) == 2 })
-	if n := polls.timedOut.Load(); n > 0 {
-		t.Errorf("%d polls were waited out", n)
-	}
-}
-
 func TestDeletedMessagesAreLoggedAsAGap(tt *testing.T) {
 	t := newTrial(tt, itest.KafkaTopic{})
 	deleteBelow := func(offset int64) {

@@ -14,13 +14,17 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evenkeel/evenkeel/internal/kafka/commitmeta"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/itest"
@@ -40,9 +44,9 @@ type keyedTopic struct {
 	producer *orderly.Producer
 	check    ordercheck.Checker
 	hot      uint64 // messages of such keys that were sent
-	// troubled counts the calls that failed or were slow. None is once mended is set.
-	troubled atomic.Int64
-	mended   atomic.Bool
+	// hotCalls counts the calls that failed or were slow. None is once fixed is set.
+	hotCalls atomic.Int64
+	fixed    atomic.Bool
 	monitor  orderly.Monitor
 }
 
@@ -106,24 +110,26 @@ var errHotKey = errors.New("failing on purpose")
 
 func failHot() error { return errHotKey }
 
-func consumeKeyed(ctx context.Context, broker, topic string, monitor *orderly.Monitor, handle orderly.Handler) error {
-	source, err := kafka.NewSource(kafka.SourceConfig{Brokers: []string{broker}, Group: topic, Topics: []string{topic}, SessionTimeout: 6 * time.Second})
+func consumeKeyed(ctx context.Context, broker, topic, clientID string, monitor *orderly.Monitor, handle orderly.Handler) error {
+	source, err := kafka.NewSource(kafka.SourceConfig{
+		Brokers: []string{broker}, Group: topic, Topics: []string{topic}, ClientID: clientID, SessionTimeout: trialTimeout,
+	})
 	if err != nil {
 		return err
 	}
 	return errors.Join(orderly.Consume(ctx, source, handle, orderly.ConsumerConfig{Monitor: monitor, Logger: slog.New(slog.DiscardHandler)}), source.Close())
 }
 
-// join starts a member. It calls trouble for hot keys until they are mended, and otherwise work, if that is set.
-func (k *keyedTopic) join(trouble func() error, work func(msg orderly.Message, stop func())) (stop func()) {
+// join starts a member. It calls handleHot for hot keys until they are fixed, and otherwise work, if that is set.
+func (k *keyedTopic) join(handleHot func() error, work func(msg orderly.Message, stop func())) (stop func()) {
 	ctx, cancel := context.WithCancel(k.Context())
 	result := make(chan error, 1)
 	go func() {
-		result <- consumeKeyed(ctx, cluster.Addrs()[0], k.name, &k.monitor, func(_ context.Context, msg orderly.Message) (err error) {
+		result <- consumeKeyed(ctx, cluster.Addrs()[0], k.name, "", &k.monitor, func(_ context.Context, msg orderly.Message) (err error) {
 			call := k.check.Begin(0, msg.Key, ordercheck.Seq(msg.Value))
-			if isHot(msg.Key) && !k.mended.Load() {
-				k.troubled.Add(1)
-				err = trouble()
+			if isHot(msg.Key) && !k.fixed.Load() {
+				k.hotCalls.Add(1)
+				err = handleHot()
 			} else if work != nil {
 				work(msg, cancel)
 			}
@@ -158,23 +164,15 @@ func (k *keyedTopic) awaitAllBut(n uint64) {
 	})
 }
 
-// catchUp mends the hot keys, and expects every message to have been handled once and in order.
+// catchUp fixes the hot keys, and expects every message to have been handled once and in order.
 func (k *keyedTopic) catchUp(stop func()) {
 	k.Helper()
-	if k.mended.Store(true); k.troubled.Load() == 0 {
-		k.Error("no key was in trouble")
+	if k.fixed.Store(true); k.hotCalls.Load() == 0 {
+		k.Error("no hot key was tried")
 	}
 	k.awaitAllBut(0)
 	stop()
 	k.must(k.check.Report().Err())
-}
-
-func liveMiB() float64 {
-	runtime.GC()
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return float64(stats.HeapAlloc) / (1 << 20)
 }
 
 func TestNoKeyWaitsForTwentyThatFail(t *testing.T) {
@@ -185,7 +183,7 @@ func TestNoKeyWaitsForTwentyThatFail(t *testing.T) {
 	work := func(_ orderly.Message, stop func()) {
 		n := int(handled.Add(1))
 		if *fullSize && n%(messages/10) == 0 {
-			heaps.Store(n/(messages/10), liveMiB())
+			heaps.Store(n/(messages/10), float64(liveHeap())/(1<<20))
 		}
 		if n == messages/2 {
 			stop()
@@ -215,7 +213,7 @@ func TestNoKeyWaitsForOneOfFive(t *testing.T) {
 	k.fill(10_000, func() string { turn++; return []string{"hot", "a", "b", "c", "d"}[turn%5] })
 	stop := k.join(failHot, nil)
 	k.awaitAllBut(2000)
-	k.await("the failing key to be tried", func() bool { return k.troubled.Load() > 0 })
+	k.await("the failing key to be tried", func() bool { return k.hotCalls.Load() > 0 })
 	k.catchUp(stop)
 }
 
@@ -231,11 +229,11 @@ func TestNoKeyWaitsForABusyOne(t *testing.T) {
 		}
 	})
 	k.await("the other keys", func() bool { return others.Load() == uint64(messages)-k.hot })
-	t.Logf("the other keys were done after %d of the busy key's %d messages", k.troubled.Load(), k.hot)
+	t.Logf("the other keys were done after %d of the busy key's %d messages", k.hotCalls.Load(), k.hot)
 	k.catchUp(stop)
 }
 
-const doomedVariable = "EVENKEEL_DOOMED_CONSUMER"
+const doomedVariable, doomedClient = "EVENKEEL_DOOMED_CONSUMER", "doomed"
 
 // In the process that TestNoKeyWaitsAndACrashReplaysLittle starts, this consumes and prints its count until it is killed.
 func init() {
@@ -249,7 +247,7 @@ func init() {
 			fmt.Println(handled.Load()) // It ends the process if the test has gone.
 		}
 	}()
-	log.Fatal(consumeKeyed(context.Background(), broker, topic, nil, func(_ context.Context, msg orderly.Message) error {
+	log.Fatal(consumeKeyed(context.Background(), broker, topic, doomedClient, nil, func(_ context.Context, msg orderly.Message) error {
 		if isHot(msg.Key) {
 			return errHotKey
 		}
@@ -283,20 +281,28 @@ func TestNoKeyWaitsAndACrashReplaysLittle(t *testing.T) {
 	k.fill(messages, pick)
 	handled, kill := k.startDoomed()
 	k.await("the backlog to pass the stuck key", func() bool { return handled.Load() >= uint64(messages)-k.hot })
-	for began := time.Now(); time.Since(began) < 6*time.Second; time.Sleep(10 * time.Millisecond) {
+	client, err := kgo.NewClient(kgo.SeedBrokers(cluster.Addrs()...))
+	k.must(err)
+	defer client.Close()
+	k.await("a commit past the backlog, under traffic", func() bool {
 		k.fill(20, pick)
-	}
+		resp, err := (&kmsg.OffsetFetchRequest{Group: k.name}).RequestWith(t.Context(), client)
+		k.must(err)
+		saved := resp.Topics[0].Partitions[0]
+		return commitmeta.Decode(saved.Offset, *saved.Metadata).Next >= int64(messages)+2000
+	})
 	kill()
 	killed := time.Now()
+	k.must(removeMember(t.Context(), client, k.name, doomedClient))
 
 	var mu sync.Mutex
 	replayed, oldest := 0, killed
-	k.mended.Store(true)
+	k.fixed.Store(true)
 	stop := k.join(nil, func(msg orderly.Message, _ func()) {
 		mu.Lock()
 		defer mu.Unlock()
 		if isHot(msg.Key) {
-			if seq := ordercheck.Seq(msg.Value); seq != uint64(k.troubled.Add(1)) {
+			if seq := ordercheck.Seq(msg.Value); seq != uint64(k.hotCalls.Add(1)) {
 				t.Errorf("message %d of the stuck key came out of turn", seq)
 			}
 		} else if replayed++; msg.Time.Before(oldest) {
@@ -307,7 +313,7 @@ func TestNoKeyWaitsAndACrashReplaysLittle(t *testing.T) {
 		}
 	})
 	k.fill(1, func() string { return "last" })
-	k.await("the stuck key to catch up", func() bool { return uint64(k.troubled.Load()) >= k.hot && k.check.Highest([]byte("last")) == 1 })
+	k.await("the stuck key to catch up", func() bool { return uint64(k.hotCalls.Load()) >= k.hot && k.check.Highest([]byte("last")) == 1 })
 	stop()
 	t.Logf("%d messages passed the stuck key; %d came after the crash, from its last %v", handled.Load(), replayed-1, killed.Sub(oldest).Round(time.Millisecond))
 }

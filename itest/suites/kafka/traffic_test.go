@@ -8,6 +8,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -132,12 +133,29 @@ func (t *trial) recreateTopic(partitions int) {
 	t.await("the new topic", func() bool { now := id(); return now != old && now != [16]byte{} })
 }
 
-func (t *trial) growTopic(partitions int32) {
-	req := kmsg.NewPtrCreatePartitionsRequest()
-	req.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: t.topic, Count: partitions}}
-	resp, err := req.RequestWith(t.ctx, t.peer())
-	t.must(err)
-	t.must(kerr.ErrorForCode(resp.Topics[0].ErrorCode))
+func (t *trial) growTopic(partitions int) {
+	t.Helper()
+	t.must(t.cluster.GrowTopic(t.ctx, t.topic, partitions))
+}
+
+// removeMember ends the session of the member with that client id, as the session's timeout would.
+func removeMember(ctx context.Context, client *kgo.Client, group, clientID string) error {
+	described, err := (&kmsg.DescribeGroupsRequest{Groups: []string{group}}).RequestWith(ctx, client)
+	if err != nil {
+		return err
+	}
+	for _, member := range described.Groups[0].Members {
+		if member.ClientID != clientID {
+			continue
+		}
+		leave := kmsg.LeaveGroupRequest{Group: group, Members: []kmsg.LeaveGroupRequestMember{{MemberID: member.MemberID}}}
+		resp, err := leave.RequestWith(ctx, client)
+		if err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(resp.ErrorCode)
+	}
+	return fmt.Errorf("group %s has no member %s", group, clientID)
 }
 
 // write stores the values in one partition, through an independent client.
@@ -165,6 +183,15 @@ func tap(seen func(conn net.Conn, address string, key kmsg.Key)) kafka.DialFunc 
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		return tappedConn{conn, func(key kmsg.Key) { seen(conn, address, key) }}, err
 	}
+}
+
+// countRequests dials connections that count the requests of one kind.
+func countRequests(kind kmsg.Key, count *atomic.Int64) kafka.DialFunc {
+	return tap(func(_ net.Conn, _ string, key kmsg.Key) {
+		if key == kind {
+			count.Add(1)
+		}
+	})
 }
 
 type tappedConn struct {

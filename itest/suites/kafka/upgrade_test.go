@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -137,12 +138,18 @@ func TestRollingOverFromAReaderWithLastOffset(tt *testing.T) {
 	t := newTrial(tt, itest.KafkaTopic{Partitions: 2})
 	t.write(t.topic, 0, "old")
 	t.write(t.topic, 1, "old")
+	var placed [2]atomic.Bool // by partition: the Reader has looked up where the end is
 	reader := kafkago.NewReader(kafkago.ReaderConfig{
 		Brokers: cluster.Addrs(), GroupID: t.topic, Topic: t.topic, StartOffset: kafkago.LastOffset,
 		MaxWait: 200 * time.Millisecond, HeartbeatInterval: 200 * time.Millisecond,
+		Logger: kafkago.LoggerFunc(func(format string, args ...any) {
+			if strings.Contains(format, "is seeking to offset") {
+				placed[args[0].(int)].Store(true)
+			}
+		}),
 	})
 	defer reader.Close()
-	t.await("the Reader to poll", func() bool { return reader.Stats().Timeouts > 0 })
+	t.await("the Reader to find its start", func() bool { return placed[0].Load() && placed[1].Load() })
 	t.write(t.topic, 0, "read", "unread")
 	msg, err := reader.FetchMessage(t.ctx)
 	t.must(err)

@@ -4,6 +4,7 @@ package rabbit_test
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -72,9 +73,12 @@ func TestAWorkerThatJoinsGetsLongJobsAtOnce(t *testing.T) {
 		q.fill(5)
 		var calls atomic.Int64
 		third := newGate(t)
+		// What counts as long depends on the round trip, and it takes several of those for the first job to come.
+		began := time.Now()
+		long := sync.OnceValue(func() time.Duration { return min(max(2*time.Second, 4*time.Since(began)), patience/4) })
 		first := startWork(t, rabbit.WorkQueueConfig{Queue: q.name}, orderly.ConsumerConfig{}, func(context.Context, amqp.Delivery) error {
 			if calls.Add(1) < 3 {
-				time.Sleep(2 * time.Second)
+				time.Sleep(long())
 			} else {
 				third.pass()
 			}
@@ -162,7 +166,12 @@ func TestRampUpRedeliversNothing(t *testing.T) {
 		q.fill(10_000)
 		w := startPaced(t, rabbit.WorkQueueConfig{Queue: q.name}, 1, 0)
 		w.awaitLog("subscribed", 1)
-		eventually(t, "the window is large", func() bool { return w.queueState().Window > 100 })
+		eventually(t, "the window is large", func() bool {
+			if q.sent-int(w.handled.Load()) < 1000 {
+				q.fill(1000)
+			}
+			return w.queueState().Window > 100
+		})
 		w.finish(q)
 	})
 }
@@ -289,17 +298,24 @@ func TestBatchesOfAWorkQueueFill(t *testing.T) {
 	w, err := rabbit.NewWorkQueue(rabbit.WorkQueueConfig{Brokers: urls(), Client: steady, Queue: q.name})
 	check(t, err)
 	var handled, full atomic.Int64
+	began := time.Now()
 	start(t, orderly.ConsumerConfig{Order: orderly.Unordered, Workers: 2, BatchSize: 200}, func(ctx context.Context, cfg orderly.ConsumerConfig) error {
 		return orderly.ConsumeBatches(ctx, w, func(_ context.Context, batch []orderly.Message) error {
-			time.Sleep(100 * time.Millisecond)
+			if full.Load() == 0 {
+				// A batch must outlast the arrival of the next, which a busy machine makes slow.
+				time.Sleep(max(100*time.Millisecond, time.Since(began)/8))
+			}
 			if handled.Add(int64(len(batch))); len(batch) == 200 {
 				full.Add(1)
 			}
 			return nil
 		}, cfg)
 	})
-	eventually(t, "all are handled", func() bool { return handled.Load() == 3000 })
-	if full.Load() == 0 {
-		t.Fatal("no batch was full")
-	}
+	eventually(t, "a batch is full", func() bool {
+		if q.sent-int(handled.Load()) < 1000 {
+			q.fill(1000)
+		}
+		return full.Load() > 0
+	})
+	eventually(t, "all are handled", func() bool { return int(handled.Load()) == q.sent })
 }

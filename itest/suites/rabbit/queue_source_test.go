@@ -93,7 +93,7 @@ func TestTwoSourcesTakeTurnsOnAnExistingQueue(t *testing.T) {
 				} else {
 					second.awaitLog("other consumer has gone", 1)
 				}
-				check(t, second.monitor.Health())
+				eventually(t, "the second is healthy while it waits", func() bool { return second.monitor.Health() == nil })
 				first.cancel()
 				paused.open()
 				check(t, first.wait())

@@ -64,7 +64,8 @@ func TestDropInSettlesAsTheHandlerSays(t *testing.T) {
 		})
 		check(t, c.stop())
 		dead.awaitReady(1)
-		if state := q.state(); state.Messages != 0 || state.Consumers != 0 || conn.IsClosed() {
+		eventually(t, "its consumers are gone", func() bool { return q.state().Consumers == 0 })
+		if state := q.state(); state.Messages != 0 || conn.IsClosed() {
 			t.Fatalf("the queue is %+v, and the connection closed: %v", state, conn.IsClosed())
 		}
 	})
@@ -159,9 +160,9 @@ func TestWorkQueueMovesToAnotherURL(t *testing.T) {
 	check(t, err)
 	viaFirst := url.URL{Scheme: "amqp", User: url.UserPassword(user, password), Host: address}
 	w := startPaced(t, rabbit.WorkQueueConfig{Brokers: []string{viaFirst.String(), broker.URL()}, Queue: q.name}, 1, 0)
-	w.awaitLog("broker="+address, 1)
+	w.awaitLog(`subscribed" broker=`+address, 1)
 	first.Refuse()
-	w.awaitLog("broker="+broker.Addr(), 1)
+	w.awaitLog(`subscribed" broker=`+broker.Addr(), 1)
 	eventually(t, "the old consumer is gone", func() bool { return q.state().Consumers == 1 })
 	q.fill(10)
 	w.finish(q)

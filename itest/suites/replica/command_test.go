@@ -126,9 +126,22 @@ func (s site) runPrinted(t *testing.T, line string) {
 	must(t, err)
 }
 
+// awaitLayout waits for every broker, since the next reader may ask any of them.
 func (s site) awaitLayout(t *testing.T, topic string, want replica.Layout) {
 	t.Helper()
-	s.await(t, func(c *kafka.Cluster) bool { return len(c.Moving) == 0 && reflect.DeepEqual(c.Topics[topic], want) })
+	nodes := s.client(t).SeedBrokers()
+	lags := func(node *kgo.Broker) bool {
+		resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}).RequestWith(s.ctx, node)
+		if err != nil || len(resp.Topics[0].Partitions) != len(want) {
+			return true
+		}
+		return slices.ContainsFunc(resp.Topics[0].Partitions, func(p kmsg.MetadataResponseTopicPartition) bool {
+			return fmt.Sprint(p.Replicas) != fmt.Sprint(want[p.Partition])
+		})
+	}
+	s.await(t, func(c *kafka.Cluster) bool {
+		return len(c.Moving) == 0 && reflect.DeepEqual(c.Topics[topic], want) && !slices.ContainsFunc(nodes, lags)
+	})
 }
 
 func (s site) commandPlans(t *testing.T) {

@@ -10,22 +10,21 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"net"
 	"reflect"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
+	"github.com/segmentio/kafka-go/sasl/scram"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/evenkeel/evenkeel/adapters/kafka"
 	"github.com/evenkeel/evenkeel/core/replica"
 	"github.com/evenkeel/evenkeel/itest"
+	"github.com/evenkeel/evenkeel/itest/internal/harness"
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/orderly"
 )
@@ -34,27 +33,16 @@ import (
 var brokers = []replica.Broker{{ID: 0, Rack: "a"}, {ID: 1, Rack: "b"}, {ID: 2, Rack: "c"}, {ID: 3, Rack: "c"}}
 
 type site struct {
-	ctx   context.Context
-	kafka *itest.Kafka
-	admin *kafka.Admin
-	// The Admin's connections and SASL exchanges.
-	dials, logins *atomic.Int64
-	command       string // the path of cmd/evenkeel
+	ctx     context.Context
+	kafka   *itest.Kafka
+	admin   *kafka.Admin
+	command string // the path of cmd/evenkeel
 }
 
 var credentials = itest.Credentials{User: "admin", Password: "secret"}
 
-const sessionLife = 2 * time.Second
-
-type countedLogins struct {
-	sasl.Mechanism
-	count *atomic.Int64
-}
-
-func (m countedLogins) Start(ctx context.Context) (sasl.StateMachine, []byte, error) {
-	m.count.Add(1)
-	return m.Mechanism.Start(ctx)
-}
+// sessionLife applies to SCRAM-SHA-512 alone, so that no other step can meet the end of a session by chance.
+const sessionLife = 8 * time.Second
 
 // TestCluster is one story, because each step changes the load that the next one sees.
 func TestCluster(t *testing.T) {
@@ -65,19 +53,16 @@ func TestCluster(t *testing.T) {
 		Settings: map[string]string{
 			"auto.create.topics.enable": "true",   // so that a careless look-up would show
 			"broker.session.timeout.ms": "120000", // so that a busy machine takes no broker down
-			"connections.max.reauth.ms": fmt.Sprint(sessionLife.Milliseconds()),
+
+			"listener.name.secure.scram-sha-512.connections.max.reauth.ms": fmt.Sprint(sessionLife.Milliseconds()),
 		},
 	})
 	must(t, err)
 	t.Cleanup(func() { must(t, cluster.Close()) })
-	s := site{ctx: ctx, kafka: cluster, dials: new(atomic.Int64), logins: new(atomic.Int64), command: buildCommand(t)}
+	s := site{ctx: ctx, kafka: cluster, command: buildCommand(t)}
 	s.admin, err = kafka.NewAdmin(kafka.AdminConfig{
 		Brokers: cluster.SecureAddrs(), TLS: cluster.TLS(),
-		SASL: countedLogins{plain.Mechanism{Username: credentials.User, Password: credentials.Password}, s.logins},
-		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-			s.dials.Add(1)
-			return new(net.Dialer).DialContext(ctx, network, address)
-		},
+		SASL: plain.Mechanism{Username: credentials.User, Password: credentials.Password},
 	})
 	must(t, err)
 	defer s.admin.Close()
@@ -178,21 +163,35 @@ func (s site) refusals(t *testing.T) {
 
 // reauthentication makes each kind of call on connections whose SASL sessions have run out.
 func (s site) reauthentication(t *testing.T) {
+	mechanism, err := scram.Mechanism(scram.SHA512, credentials.User, credentials.Password)
+	must(t, err)
 	one := replica.Layout{{0}}
-	before := s.logins.Load() - s.dials.Load()
-	for _, call := range []func() error{
-		func() error { _, err := s.admin.Cluster(s.ctx); return err },
-		func() error { _, err := s.admin.Sizes(s.ctx); return err },
-		func() error { return s.admin.CreateTopic(s.ctx, kafka.TopicPlan{Topic: "later", Layout: one}, nil) },
-		func() error {
-			return s.admin.AddPartitions(s.ctx, kafka.TopicPlan{Topic: "later", FirstPartition: 1, Layout: one})
+	calls := []func(*kafka.Admin) error{
+		func(a *kafka.Admin) error { _, err := a.Cluster(s.ctx); return err },
+		func(a *kafka.Admin) error { _, err := a.Sizes(s.ctx); return err },
+		func(a *kafka.Admin) error {
+			return a.CreateTopic(s.ctx, kafka.TopicPlan{Topic: "later", Layout: one}, nil)
 		},
-	} {
-		time.Sleep(sessionLife + 100*time.Millisecond)
-		must(t, call())
+		func(a *kafka.Admin) error {
+			return a.AddPartitions(s.ctx, kafka.TopicPlan{Topic: "later", FirstPartition: 1, Layout: one})
+		},
 	}
-	if again := s.logins.Load() - s.dials.Load() - before; again < 4 {
-		t.Errorf("only %d logins were on a connection that was already open", again)
+	// Each call has an Admin of its own, so that one wait serves all.
+	admins, logins := make([]*kafka.Admin, len(calls)), make([]*harness.Logins, len(calls))
+	for i := range calls {
+		logins[i] = harness.CountLogins(mechanism)
+		admins[i], err = kafka.NewAdmin(kafka.AdminConfig{Brokers: s.kafka.SecureAddrs(), TLS: s.kafka.TLS(), SASL: logins[i], Dial: logins[i].Dial})
+		must(t, err)
+		defer admins[i].Close()
+		_, err = admins[i].Cluster(s.ctx)
+		must(t, err)
+	}
+	time.Sleep(sessionLife)
+	for i, call := range calls {
+		before := logins[i].Renewals()
+		if must(t, call(admins[i])); logins[i].Renewals() <= before {
+			t.Errorf("call %d did not log in again on a connection that was already open", i)
+		}
 	}
 }
 
@@ -246,6 +245,7 @@ func (s site) drain(t *testing.T) {
 	}
 	after := s.await(t, func(c *kafka.Cluster) bool { return len(c.Moving) == 0 && reflect.DeepEqual(c.Topics, want) })
 	for topic, layout := range after.Topics {
+		s.awaitLayout(t, topic, layout)
 		if n := holds(layout, 3); n > 0 {
 			t.Errorf("broker 3 still has %d replicas of %s", n, topic)
 		}
