@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -32,6 +32,7 @@ type connection struct {
 	ca, cert, key            string
 	sasl, user, passwordFile string
 	timeout                  time.Duration
+	spacedPassword           bool // it starts or ends with a space, which may be a slip
 }
 
 func addConnectionFlags(f *flagSet) *connection {
@@ -87,11 +88,11 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 	}
 	cfg := &tls.Config{}
 	if c.ca != "" {
-		pem, err := os.ReadFile(c.ca)
+		pem, err := readText(c.ca, nil)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM([]byte(pem)) {
 			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate; export one from a Java trust store with keytool -exportcert -rfc", c.ca)
 		}
 	}
@@ -99,7 +100,7 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 		return nil, usagef("--tls-key needs --tls-cert")
 	}
 	if c.cert != "" {
-		pair, err := tls.LoadX509KeyPair(c.cert, cmp.Or(c.key, c.cert))
+		pair, err := readKeyPair(c.cert, cmp.Or(c.key, c.cert))
 		if err != nil {
 			return nil, fmt.Errorf("--tls-cert: %w", err)
 		}
@@ -107,6 +108,18 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 	}
 	return cfg, nil
 }
+
+func readKeyPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, certErr := readText(certFile, nil)
+	key, keyErr := readText(keyFile, nil)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair([]byte(cert), []byte(key))
+}
+
+// blankEnd is the line break after a password, with any blank lines. Spaces before it may belong to the password.
+var blankEnd = regexp.MustCompile(`[\r\n]\s*$`)
 
 func (c *connection) mechanism(password string) (sasl.Mechanism, error) {
 	name := strings.ReplaceAll(strings.ToLower(strings.TrimSpace(c.sasl)), "_", "-")
@@ -123,11 +136,12 @@ func (c *connection) mechanism(password string) (sasl.Mechanism, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--password-file: %w", err)
 		}
-		password = strings.TrimRight(text, "\r\n")
+		password = blankEnd.ReplaceAllString(text, "")
 	}
 	if password == "" {
 		return nil, usagef("--sasl needs a password, in %s or --password-file", passwordVariable)
 	}
+	c.spacedPassword = password != strings.TrimSpace(password)
 	if name == "plain" {
 		return plain.Mechanism{Username: c.user, Password: password}, nil
 	}
@@ -144,6 +158,9 @@ func (c *connection) mechanism(password string) (sasl.Mechanism, error) {
 
 // explain adds what to try to the failures whose own words do not say.
 func (c *connection) explain(err error) error {
+	if c.spacedPassword {
+		err = fmt.Errorf("%w (the password starts or ends with a space, and was sent so)", err)
+	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("%w (--timeout is %v)", err, c.timeout)

@@ -122,17 +122,17 @@ func parseReplicas(args []string, p process) (o replicasOptions, err error) {
 		return o, err
 	}
 	o.json = f.json
-	var idle string
+	var misplaced string
 	switch o.name {
 	case "show":
-		idle = f.given("remove", "out", "step-partitions", "step-bytes")
+		misplaced = f.given("remove", "out", "step-partitions", "step-bytes")
 	case "new", "grow":
-		idle = f.given("topics", "out", "step-partitions", "step-bytes")
+		misplaced = f.given("topics", "out", "step-partitions", "step-bytes")
 	case "leaders":
-		idle = f.given("remove")
+		misplaced = f.given("remove")
 	}
-	if idle != "" {
-		return o, usagef(`--%s does not go with the action %s; see "evenkeel replicas --help"`, idle, o.name)
+	if misplaced != "" {
+		return o, usagef(`--%s does not go with the action %s; see "evenkeel replicas --help"`, misplaced, o.name)
 	}
 	return o, inRange("step-partitions", o.step.Partitions, 1, kafka.MaxStepPartitions)
 }

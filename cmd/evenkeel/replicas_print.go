@@ -83,10 +83,10 @@ func printBrokers(out io.Writer, before, after *clusterView) {
 	printTable(out, rows)
 }
 
-func describeFailover(heirs map[int]int, offline int) string {
+func describeFailover(successors map[int]int, offline int) string {
 	var parts []string
-	if counts := slices.Collect(maps.Values(heirs)); len(counts) == 1 {
-		parts = append(parts, fmt.Sprintf("broker %d takes over %s", slices.Collect(maps.Keys(heirs))[0], counted(counts[0], "leader")))
+	if counts := slices.Collect(maps.Values(successors)); len(counts) == 1 {
+		parts = append(parts, fmt.Sprintf("broker %d takes over %s", slices.Collect(maps.Keys(successors))[0], counted(counts[0], "leader")))
 	} else if len(counts) > 1 {
 		parts = append(parts, fmt.Sprintf("%d brokers take over %s each", len(counts), describeSpan([2]int{slices.Min(counts), slices.Max(counts)})))
 	}
