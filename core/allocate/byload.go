@@ -44,12 +44,12 @@ func (byLoad) assign(d *draft) error {
 	for m, member := range d.members {
 		problem.Weights[m] = float64(member.Weight)
 	}
-	for set, a := range d.audiences {
-		members := d.membersOf(a.teams)
+	for set, a := range d.topicClasses {
+		members := d.membersOf(a.memberClasses)
 		problem.Sets = append(problem.Sets, members)
 		for _, t := range a.topics {
 			for row := t.from; row < t.to; row++ {
-				item := packing.Item{ID: row, Load: loads[row], Set: int32(set), Home: packing.Homeless}
+				item := packing.Item{ID: row, Load: loads[row], Set: int32(set), Home: packing.Unplaced}
 				if _, subscribes := slices.BinarySearch(members, d.previous[row]); subscribes {
 					item.Home = d.previous[row]
 				}
@@ -69,9 +69,9 @@ func (d *draft) estimateLoads() []float64 {
 	if d.loads == nil {
 		return nil
 	}
-	var topics []stretch
+	var topics []rowRange
 	largest := 0.0
-	for _, a := range d.audiences {
+	for _, a := range d.topicClasses {
 		for _, t := range a.topics {
 			topics, largest = append(topics, t), max(largest, slices.Max(d.loads[t.from:t.to]))
 		}

@@ -18,7 +18,7 @@ func (average) Name() string { return "average" }
 func (s average) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
 
 func (average) assign(d *draft) error {
-	d.eachTopic(func(t stretch, members []int32) {
+	d.eachTopic(func(t rowRange, members []int32) {
 		owners := d.owner[t.from:t.to]
 		for i := 0; len(owners) > 0; i++ {
 			left := len(members) - i
@@ -41,7 +41,7 @@ func (circle) Name() string { return "circle" }
 func (s circle) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
 
 func (circle) assign(d *draft) error {
-	d.eachTopic(func(t stretch, members []int32) {
+	d.eachTopic(func(t rowRange, members []int32) {
 		for owners := d.owner[t.from:t.to]; len(owners) > 0; {
 			owners = owners[copy(owners, members):]
 		}
@@ -74,7 +74,7 @@ func (s *machineRoom) assign(d *draft) error {
 	if len(s.rooms) == 0 || s.rooms[0] == "" {
 		return fmt.Errorf("allocate: MachineRoom needs one or more rooms, each with a name; got %q", s.rooms)
 	}
-	d.eachTopic(func(t stretch, members []int32) {
+	d.eachTopic(func(t rowRange, members []int32) {
 		var kept []int32
 		for i := t.from; i < t.to; i++ {
 			if _, ok := slices.BinarySearch(s.rooms, roomOf(d.queue(i))); ok {
@@ -130,7 +130,7 @@ func (s *fixed) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
 func (s *fixed) assign(d *draft) error {
 	listed := fill(make([]int32, d.rows()), none)
 	d.adopt(s.plan, d.membersIn(s.plan), listed)
-	d.eachTopic(func(t stretch, members []int32) {
+	d.eachTopic(func(t rowRange, members []int32) {
 		for i := t.from; i < t.to; i++ {
 			if _, subscribes := slices.BinarySearch(members, listed[i]); subscribes {
 				d.owner[i] = listed[i]

@@ -44,9 +44,9 @@ func (s consistentHash) assign(d *draft) error {
 		}
 	}
 	var ring []uint64
-	for _, a := range d.audiences {
+	for _, a := range d.topicClasses {
 		ring = ring[:0]
-		for _, m := range d.membersOf(a.teams) {
+		for _, m := range d.membersOf(a.memberClasses) {
 			ring = append(ring, points[int(m)*s.virtualNodes:][:s.virtualNodes]...)
 		}
 		slices.Sort(ring)

@@ -36,7 +36,7 @@ func (s nearby) assign(d *draft) error {
 	if s.inner == nil {
 		return errors.New("allocate: Nearby needs an inner strategy; got nil")
 	}
-	if len(d.audiences) == 0 {
+	if len(d.topicClasses) == 0 {
 		return s.assignPart(d, upTo(len(d.members)), nil) // so that inner still reports bad parameters
 	}
 	var zones numbering[string]
@@ -47,9 +47,9 @@ func (s nearby) assign(d *draft) error {
 	pooled := s.inner == Stable() || NeedsHistory(s.inner)
 	part := fill(make([]int32, d.rows()), none)
 	served := make([]bool, len(zones.values))
-	for _, a := range d.audiences {
+	for _, a := range d.topicClasses {
 		clear(served)
-		for _, m := range d.membersOf(a.teams) {
+		for _, m := range d.membersOf(a.memberClasses) {
 			served[memberZone[m]] = true
 		}
 		for _, t := range a.topics {

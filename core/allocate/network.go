@@ -38,7 +38,7 @@ type link struct {
 // build makes the network, with room for the shares of so many queues.
 func (p *placer) build(t tier, queues int) {
 	topics, shares := 0, 0
-	for _, a := range t.audiences {
+	for _, a := range t.topicClasses {
 		topics += len(a.topics)
 		shares += min(a.queues, len(a.topics)*len(p.quotas))
 	}
@@ -55,8 +55,8 @@ func (p *placer) build(t tier, queues int) {
 	for _, q := range p.quotas {
 		p.memberNode[q.member] = p.net.AddNode(-q.base, q.most()*shares/t.queues()+2)
 	}
-	for _, a := range t.audiences {
-		p.addAudience(a)
+	for _, a := range t.topicClasses {
+		p.addTopicClass(a)
 	}
 	node := p.net.AddNode(-t.spares(), len(p.quotas))
 	for m, units := range p.allotSpares(t.spares(), func(m flow.Node) bool { return p.net.Excess(m) > 0 }) {
@@ -69,11 +69,11 @@ func (p *placer) addEdge(from, to flow.Node, l link, units, capacity int32, cost
 	p.net.AddEdge(from, to, units, capacity, cost)
 }
 
-func (p *placer) addAudience(a audience) {
+func (p *placer) addTopicClass(a topicClass) {
 	s := &subscribers{pools: map[int32]flow.Pool{}}
 	inZone := map[int32][]flow.Node{}
-	for _, tm := range a.teams {
-		for _, m := range p.teams[tm].members {
+	for _, class := range a.memberClasses {
+		for _, m := range p.memberClasses[class].members {
 			p.subscribes[m] = true
 			s.byWeight, s.weight = append(s.byWeight, p.memberNode[m]), s.weight+int64(p.members[m].Weight)
 			if zone := p.memberZone[m]; zone != nowhere {
@@ -145,8 +145,8 @@ func (p *placer) batchesOf(rows []int32) []batch {
 	return batches
 }
 
-// dueAQueue returns the members whose share of t is one queue or more.
-func (p *placer) dueAQueue(t *topic) []flow.Node {
+// membersDueOneQueue returns the members whose share of t is one queue or more.
+func (p *placer) membersDueOneQueue(t *topic) []flow.Node {
 	n := 0
 	for n < len(t.byWeight) && t.size*p.weights[t.byWeight[n]] >= t.weight {
 		n++
@@ -174,7 +174,7 @@ func (p *placer) addPlainShares(t *topic) {
 		}
 	}
 	p.net.Supply(t.batches[0].node, -settled)
-	for _, node := range p.dueAQueue(t) {
+	for _, node := range p.membersDueOneQueue(t) {
 		if !t.sharers.has(node) {
 			p.addPlainShare(t, p.quotas[node].member, 0, 0)
 		}
@@ -208,7 +208,7 @@ func (p *placer) addZonedShares(t *topic) {
 			p.tallies[m].held = 0
 		}
 	}
-	for _, node := range p.dueAQueue(t) {
+	for _, node := range p.membersDueOneQueue(t) {
 		share(p.quotas[node].member)
 	}
 	for _, m := range sharers {

@@ -2,7 +2,7 @@ package allocate
 
 import "slices"
 
-// tally counts a member's way through its queues of a batch.
+// tally picks which of the queues that a member held in a batch it keeps, spread evenly as in Bresenham's algorithm.
 type tally struct{ held, kept, credit int32 }
 
 // countHeld leaves the rows with their previous owners, where those still subscribe. It enters in the tallies how many
@@ -56,7 +56,7 @@ func (p *placer) settleBatch(b batch, moving []int32) []int32 {
 	for _, m := range givers {
 		tallies[m] = tally{}
 	}
-	for n, m := range deal(parts, len(moving)) {
+	for n, m := range interleave(parts, len(moving)) {
 		owner[moving[n]] = m
 	}
 	return slices.DeleteFunc(moving, func(row int32) bool { return owner[row] != none })
@@ -85,9 +85,9 @@ type part struct {
 	queues int
 }
 
-// deal returns who gets each of a list of queues, which the parts add up to. Each part is taken at even steps through the
-// list, so that neighbours, which are often on one broker or equally busy, go to different members.
-func deal(parts []part, queues int) []int32 {
+// interleave returns who gets each of a list of queues, which the parts add up to. Each part is taken at even steps
+// through the list, so that neighbours, which are often on one broker or equally busy, go to different members.
+func interleave(parts []part, queues int) []int32 {
 	takers, turns := make([]int32, 0, queues), make([]int32, 0, queues)
 	for _, p := range parts {
 		for n := range int64(p.queues) {

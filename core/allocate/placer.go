@@ -72,7 +72,7 @@ func newPlacer(d *draft) *placer {
 func (p *placer) place(t tier) {
 	// Spares that nothing else decides go by this order: strongest claim first, starting at a member that depends on the
 	// queues, so that the zones of Nearby do not all favour the same one.
-	q := p.queue(t.audiences[0].topics[0].from)
+	q := p.queue(t.topicClasses[0].topics[0].from)
 	start := mix(hashText(q.Topic, q.Broker)+uint64(q.ID)) % uint64(len(t.quotas))
 	p.quotas = slices.Concat(t.quotas[start:], t.quotas[:start])
 	slices.SortStableFunc(p.quotas, func(a, b quota) int { return cmp.Compare(b.claim, a.claim) })
@@ -82,7 +82,7 @@ func (p *placer) place(t tier) {
 		p.weights[m] = int64(p.members[q.member].Weight)
 	}
 
-	if !p.zoned && len(t.audiences) == 1 && p.tryFewestMoves(t) {
+	if !p.zoned && len(t.topicClasses) == 1 && p.tryFewestMoves(t) {
 		p.settle()
 		return
 	}
@@ -96,7 +96,7 @@ func (p *placer) place(t tier) {
 // than the totals alone call for. No plan can be better than that.
 func (p *placer) tryFewestMoves(t tier) bool {
 	held := make([]int, len(p.members))
-	for _, rows := range t.audiences[0].topics {
+	for _, rows := range t.topicClasses[0].topics {
 		for _, m := range p.previous[rows.from:rows.to] {
 			if m != none {
 				held[m]++

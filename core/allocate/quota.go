@@ -70,16 +70,16 @@ func (d *draft) leastSquares(members []int32, queues int) []quota {
 	return quotas
 }
 
-// tier is a part of the group that can be balanced within itself: its teams get all the queues of its audiences, and
-// no others. Each audience lists only teams of the tier.
+// tier is a part of the group that can be balanced within itself: its member classes get all the queues of its topic
+// classes, and no others. Each topic class lists only member classes of the tier.
 type tier struct {
-	audiences []audience
-	teams     []int32
-	quotas    []quota
+	topicClasses  []topicClass
+	memberClasses []int32
+	quotas        []quota
 }
 
 func (t *tier) queues() (n int) {
-	for _, a := range t.audiences {
+	for _, a := range t.topicClasses {
 		n += a.queues
 	}
 	return n
@@ -95,19 +95,19 @@ func (t *tier) spares() int {
 
 // tiers divides the group so that meeting each tier's quotas gives the best balance that the subscriptions allow.
 func (d *draft) tiers() []tier {
-	if len(d.audiences) == 1 {
-		a := d.audiences[0]
-		return []tier{{d.audiences, a.teams, d.shares(d.membersOf(a.teams), a.queues)}}
+	if len(d.topicClasses) == 1 {
+		a := d.topicClasses[0]
+		return []tier{{d.topicClasses, a.memberClasses, d.shares(d.membersOf(a.memberClasses), a.queues)}}
 	}
 	var done []tier
-	pending := []tier{{audiences: d.audiences, teams: upTo(len(d.teams))}}
+	pending := []tier{{topicClasses: d.topicClasses, memberClasses: upTo(len(d.memberClasses))}}
 	for len(pending) > 0 {
 		t := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]
-		if len(t.audiences) == 0 {
+		if len(t.topicClasses) == 0 {
 			continue
 		}
-		t.quotas = d.leastSquares(d.membersOf(t.teams), t.queues())
+		t.quotas = d.leastSquares(d.membersOf(t.memberClasses), t.queues())
 		parts := d.split(t, quota.most)
 		if parts == nil {
 			parts = d.split(t, func(q quota) int { return q.base })
@@ -121,30 +121,30 @@ func (d *draft) tiers() []tier {
 }
 
 // split tries to give each member up to limit queues. If the subscriptions leave both queues and room unused, it returns
-// the two sides of the bottleneck: the teams that are short of work with all that they can read, and the rest.
+// the two sides of the bottleneck: the member classes that are short of work with all that they can read, and the rest.
 func (d *draft) split(t tier, limit func(quota) int) []tier {
-	if len(t.teams) == 1 {
+	if len(t.memberClasses) == 1 {
 		return nil
 	}
 	var net flow.Network
-	teamNode := make([]flow.Node, len(d.teams))
-	room := make([]int, len(d.teams))
+	memberClassNode := make([]flow.Node, len(d.memberClasses))
+	room := make([]int, len(d.memberClasses))
 	for _, q := range t.quotas {
-		room[d.teamOf[q.member]] += limit(q)
+		room[d.classOf[q.member]] += limit(q)
 	}
 	edges := 0
-	for _, a := range t.audiences {
-		edges += len(a.teams)
+	for _, a := range t.topicClasses {
+		edges += len(a.memberClasses)
 	}
-	net.Grow(len(t.teams)+len(t.audiences), edges)
-	for _, tm := range t.teams {
-		teamNode[tm] = net.AddNode(-room[tm], edges/len(t.teams)+1)
+	net.Grow(len(t.memberClasses)+len(t.topicClasses), edges)
+	for _, class := range t.memberClasses {
+		memberClassNode[class] = net.AddNode(-room[class], edges/len(t.memberClasses)+1)
 	}
-	audienceNode := make([]flow.Node, len(t.audiences))
-	for i, a := range t.audiences {
-		audienceNode[i] = net.AddNode(a.queues, len(a.teams))
-		for _, tm := range a.teams {
-			net.AddEdge(audienceNode[i], teamNode[tm], 0, flow.Unlimited, 0)
+	topicClassNode := make([]flow.Node, len(t.topicClasses))
+	for i, a := range t.topicClasses {
+		topicClassNode[i] = net.AddNode(a.queues, len(a.memberClasses))
+		for _, class := range a.memberClasses {
+			net.AddEdge(topicClassNode[i], memberClassNode[class], 0, flow.Unlimited, 0)
 		}
 	}
 	if net.Solve(flow.Unlimited) == flow.Done {
@@ -152,20 +152,20 @@ func (d *draft) split(t tier, limit func(quota) int) []tier {
 	}
 
 	var busy, idle tier
-	isBusy := func(tm int32) bool { return net.Reaches(teamNode[tm]) }
-	for _, tm := range t.teams {
-		if isBusy(tm) {
-			busy.teams = append(busy.teams, tm)
+	isBusy := func(class int32) bool { return net.Reaches(memberClassNode[class]) }
+	for _, class := range t.memberClasses {
+		if isBusy(class) {
+			busy.memberClasses = append(busy.memberClasses, class)
 		} else {
-			idle.teams = append(idle.teams, tm)
+			idle.memberClasses = append(idle.memberClasses, class)
 		}
 	}
-	for i, a := range t.audiences {
-		if net.Reaches(audienceNode[i]) {
-			busy.audiences = append(busy.audiences, a)
+	for i, a := range t.topicClasses {
+		if net.Reaches(topicClassNode[i]) {
+			busy.topicClasses = append(busy.topicClasses, a)
 		} else {
-			a.teams = slices.DeleteFunc(slices.Clone(a.teams), isBusy)
-			idle.audiences = append(idle.audiences, a)
+			a.memberClasses = slices.DeleteFunc(slices.Clone(a.memberClasses), isBusy)
+			idle.topicClasses = append(idle.topicClasses, a)
 		}
 	}
 	return []tier{busy, idle}

@@ -26,7 +26,7 @@ func (s stable) Allocate(g Group) (Plan, error) { return allocateGroup(s, g) }
 
 func (stable) assign(d *draft) error {
 	hashes := d.queueHashes()
-	for _, a := range d.audiences {
+	for _, a := range d.topicClasses {
 		d.match(a, hashes)
 	}
 	return nil
@@ -37,8 +37,8 @@ func (stable) assign(d *draft) error {
 // offers only get worse, so the order is the same.
 //
 // Every number here and in ring.go decides owners, and so is part of the format in docs/formats.md.
-func (d *draft) match(a audience, hashes []uint64) {
-	members := d.membersOf(a.teams)
+func (d *draft) match(a topicClass, hashes []uint64) {
+	members := d.membersOf(a.memberClasses)
 	quotas, totalWeight := d.shares(members, a.queues), d.totalWeight(members)
 	seats := make([]seat, len(quotas))
 	for i, q := range quotas {

@@ -2,44 +2,44 @@ package allocate
 
 import "slices"
 
-// subscriptions says who reads what. Members and topics that are alike are grouped, so that the work on a large group
-// depends on how many kinds there are.
+// subscriptions says who reads what. Members and topics that are alike form classes, so that the work on a large group
+// depends on how many classes there are.
 type subscriptions struct {
-	teams  []team
-	teamOf []int32 // by member
-	// audiences covers the topics that have a subscriber.
-	audiences []audience
+	memberClasses []memberClass
+	classOf       []int32 // by member
+	// topicClasses covers the topics that have a subscriber.
+	topicClasses []topicClass
 }
 
-// team is the members that subscribe to the same topics, counting only topics that have queues.
-type team struct{ members []int32 }
+// memberClass is the members that subscribe to the same topics, counting only topics that have queues.
+type memberClass struct{ members []int32 }
 
-// audience is the topics that have the same subscribers. Subscriptions are equal when there is just one.
-type audience struct {
-	topics []stretch
-	teams  []int32
-	queues int
+// topicClass is the topics that have the same subscribers. Subscriptions are equal when there is just one.
+type topicClass struct {
+	topics        []rowRange
+	memberClasses []int32
+	queues        int
 }
 
 func findSubscriptions(members []Member, t *table) (s subscriptions) {
 	var (
 		names  numbering[string]
-		topics []stretch
+		topics []rowRange
 	)
 	for i, sp := range t.spans {
 		if int(names.number(sp.topic)) == len(topics) {
-			topics = append(topics, stretch{from: t.start[i]})
+			topics = append(topics, rowRange{from: t.start[i]})
 		}
 		topics[len(topics)-1].to = t.start[i+1]
 	}
-	s.findAudiences(topics, s.findTeams(members, &names))
+	s.findTopicClasses(topics, s.findMemberClasses(members, &names))
 	return s
 }
 
-// findTeams returns, for each topic, the teams that subscribe to it.
-func (s *subscriptions) findTeams(members []Member, names *numbering[string]) (teamsOf [][]int32) {
-	teamsOf = make([][]int32, len(names.values))
-	s.teamOf = make([]int32, len(members))
+// findMemberClasses returns, for each topic, the member classes that subscribe to it.
+func (s *subscriptions) findMemberClasses(members []Member, names *numbering[string]) (classesOf [][]int32) {
+	classesOf = make([][]int32, len(names.values))
+	s.classOf = make([]int32, len(members))
 	var (
 		lists  numbering[string]
 		topics []int32
@@ -59,52 +59,52 @@ func (s *subscriptions) findTeams(members []Member, names *numbering[string]) (t
 			if len(member.Topics) > 0 && len(topics) < len(names.values) {
 				key = listKey(topics)
 			}
-			if t = lists.number(key); int(t) == len(s.teams) {
-				s.teams = append(s.teams, team{})
+			if t = lists.number(key); int(t) == len(s.memberClasses) {
+				s.memberClasses = append(s.memberClasses, memberClass{})
 				if len(member.Topics) == 0 {
 					topics = upTo(len(names.values))
 				}
 				for _, i := range topics {
-					teamsOf[i] = append(teamsOf[i], t)
+					classesOf[i] = append(classesOf[i], t)
 				}
 			}
 		}
-		s.teams[t].members = append(s.teams[t].members, int32(m))
-		s.teamOf[m] = t
+		s.memberClasses[t].members = append(s.memberClasses[t].members, int32(m))
+		s.classOf[m] = t
 	}
-	return teamsOf
+	return classesOf
 }
 
-func (s *subscriptions) findAudiences(topics []stretch, teamsOf [][]int32) {
+func (s *subscriptions) findTopicClasses(topics []rowRange, classesOf [][]int32) {
 	var subscribers numbering[string]
 	for i, t := range topics {
-		if len(teamsOf[i]) == 0 {
+		if len(classesOf[i]) == 0 {
 			continue
 		}
-		n := subscribers.number(listKey(teamsOf[i]))
-		if int(n) == len(s.audiences) {
-			s.audiences = append(s.audiences, audience{teams: teamsOf[i]})
+		n := subscribers.number(listKey(classesOf[i]))
+		if int(n) == len(s.topicClasses) {
+			s.topicClasses = append(s.topicClasses, topicClass{memberClasses: classesOf[i]})
 		}
-		a := &s.audiences[n]
+		a := &s.topicClasses[n]
 		a.topics = append(a.topics, t)
 		a.queues += int(t.to - t.from)
 	}
 }
 
-// membersOf returns the members of the teams, sorted.
-func (s *subscriptions) membersOf(teams []int32) []int32 {
+// membersOf returns the members of the member classes, sorted.
+func (s *subscriptions) membersOf(memberClasses []int32) []int32 {
 	var members []int32
-	for _, t := range teams {
-		members = append(members, s.teams[t].members...)
+	for _, t := range memberClasses {
+		members = append(members, s.memberClasses[t].members...)
 	}
 	slices.Sort(members)
 	return members
 }
 
 // eachTopic calls assign for every topic that has subscribers, with those in sorted order.
-func (s *subscriptions) eachTopic(assign func(t stretch, members []int32)) {
-	for _, a := range s.audiences {
-		members := s.membersOf(a.teams)
+func (s *subscriptions) eachTopic(assign func(t rowRange, members []int32)) {
+	for _, a := range s.topicClasses {
+		members := s.membersOf(a.memberClasses)
 		for _, t := range a.topics {
 			assign(t, members)
 		}

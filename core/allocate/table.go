@@ -52,8 +52,8 @@ func (t *table) queue(row int32) Queue {
 	return q
 }
 
-// stretch is the rows from from up to to.
-type stretch struct{ from, to int32 }
+// rowRange is the half-open range of rows [from, to).
+type rowRange struct{ from, to int32 }
 
 // find returns the row of q, or none.
 func (t *table) find(q Queue) int32 {
@@ -79,15 +79,15 @@ func (t *table) findIn(s, id int) int32 {
 
 // collector gathers queues in any order, repeats included, and sorts them into a table.
 type collector struct {
-	spans numbering[span]
-	piles []pile // by span number
-	zones numbering[string]
+	spans   numbering[span]
+	buckets []bucket // by span number
+	zones   numbering[string]
 	// The latest span and zone. Neighbours mostly share them, and comparing is cheaper than hashing.
 	span, zone int32
 }
 
-// pile is the queues of one span, in the order they came. In the usual case it is only a count.
-type pile struct {
+// bucket is the queues of one span, in the order they came. In the usual case it is only a count.
+type bucket struct {
 	count int
 	ids   []int     // nil while they run from 0 in order
 	zones []int32   // nil while they are all zone 0
@@ -104,15 +104,15 @@ func collect(queues []Queue) *collector {
 
 // add adds first and the count-1 queues that follow it by ID.
 func (c *collector) add(first *Queue, count int) {
-	if s := (span{first.Topic, first.Broker}); len(c.piles) == 0 || s != c.spans.values[c.span] {
-		if c.span = c.spans.number(s); int(c.span) == len(c.piles) {
-			c.piles = append(c.piles, pile{})
+	if s := (span{first.Topic, first.Broker}); len(c.buckets) == 0 || s != c.spans.values[c.span] {
+		if c.span = c.spans.number(s); int(c.span) == len(c.buckets) {
+			c.buckets = append(c.buckets, bucket{})
 		}
 	}
 	if len(c.zones.values) == 0 || first.Zone != c.zones.values[c.zone] {
 		c.zone = c.zones.number(first.Zone)
 	}
-	p := &c.piles[c.span]
+	p := &c.buckets[c.span]
 	if p.ids != nil || first.ID != p.count {
 		for len(p.ids) < p.count {
 			p.ids = push(p.ids, len(p.ids))
@@ -145,15 +145,15 @@ func (c *collector) table() (t table, repeat int32) {
 	var spanRank, zoneRank []int32
 	t.spans, spanRank = c.spans.sorted(compareSpans)
 	t.zones, zoneRank = c.zones.sorted(strings.Compare)
-	piles := make([]pile, len(c.piles))
-	for s, p := range c.piles {
-		piles[spanRank[s]] = p
+	buckets := make([]bucket, len(c.buckets))
+	for s, p := range c.buckets {
+		buckets[spanRank[s]] = p
 	}
 
-	t.start, repeat = make([]int32, len(piles)+1), none
+	t.start, repeat = make([]int32, len(buckets)+1), none
 	gaps := false
-	for s := range piles {
-		p := &piles[s]
+	for s := range buckets {
+		p := &buckets[s]
 		if p.ids != nil && !p.place() {
 			if at := p.sort(); at != none {
 				repeat = t.start[s] + at
@@ -163,7 +163,7 @@ func (c *collector) table() (t table, repeat int32) {
 		t.start[s+1] = t.start[s] + int32(p.count)
 	}
 
-	rows := t.start[len(piles)]
+	rows := t.start[len(buckets)]
 	t.spanOf = make([]int32, rows)
 	if gaps {
 		t.ids = make([]int, rows)
@@ -171,7 +171,7 @@ func (c *collector) table() (t table, repeat int32) {
 	if len(t.zones) > 1 {
 		t.zoneOf = fill(make([]int32, rows), zoneRank[0])
 	}
-	for s, p := range piles {
+	for s, p := range buckets {
 		from := int(t.start[s])
 		fill(t.spanOf[from:][:p.count], int32(s))
 		for i, zone := range p.zones {
@@ -192,8 +192,8 @@ func (c *collector) table() (t table, repeat int32) {
 	return t, repeat
 }
 
-// place sorts the pile in linear time, if its IDs are those from 0 without gaps or repeats.
-func (p *pile) place() bool {
+// place sorts the bucket in linear time, if its IDs are those from 0 without gaps or repeats.
+func (p *bucket) place() bool {
 	order := fill(make([]int32, p.count), none)
 	for i, id := range p.ids {
 		if id < 0 || id >= len(order) || order[id] != none {
@@ -206,8 +206,8 @@ func (p *pile) place() bool {
 	return true
 }
 
-// sort orders the pile by ID. It returns the position of an ID that is repeated, or none.
-func (p *pile) sort() (repeat int32) {
+// sort orders the bucket by ID. It returns the position of an ID that is repeated, or none.
+func (p *bucket) sort() (repeat int32) {
 	order := upTo(p.count)
 	slices.SortFunc(order, func(a, b int32) int { return cmp.Compare(p.ids[a], p.ids[b]) })
 	p.reorder(order)
@@ -219,6 +219,6 @@ func (p *pile) sort() (repeat int32) {
 	return none
 }
 
-func (p *pile) reorder(order []int32) {
+func (p *bucket) reorder(order []int32) {
 	p.ids, p.zones, p.loads = pick(p.ids, order), pick(p.zones, order), pick(p.loads, order)
 }

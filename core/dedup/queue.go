@@ -157,7 +157,7 @@ func (q *Queue[K, V]) change(r ref, value V) {
 	if holds && q.keys.policy.Change(e.key, &e.wait, now) {
 		q.stats.Suppressed++
 	}
-	q.planTidy()
+	q.scheduleTrim()
 }
 
 func (q *Queue[K, V]) combine(older, newer V) V {

@@ -13,17 +13,17 @@ import (
 	"github.com/evenkeel/evenkeel/internal/retry"
 )
 
-// tidyEvery is how often a queue that holds spare memory looks at whether to release it.
-const tidyEvery = 10 * time.Second
+// trimEvery is how often a queue that holds spare memory looks at whether to release it.
+const trimEvery = 10 * time.Second
 
 // run is the state of one call of Run. The queue's lock guards it.
 type run struct {
-	workers  sync.WaitGroup
-	wake     sync.Cond
-	alarm    *time.Timer   // wakes one worker
-	alarmAt  time.Duration // flap.Never unless alarm is set
-	tidy     *time.Timer   // nil unless set
-	tidyings int           // a ref from before a tidying is stale
+	workers   sync.WaitGroup
+	wake      sync.Cond
+	timer     *time.Timer   // wakes one worker
+	timerAt   time.Duration // flap.Never unless timer is set
+	trimTimer *time.Timer   // nil unless set
+	trims     int           // a ref from before a trim is stale
 }
 
 func (r *run) wakeOne() {
@@ -32,7 +32,7 @@ func (r *run) wakeOne() {
 	}
 }
 
-// streak is a key's failures in a row.
+// streak counts a key's failures in a row.
 type streak struct {
 	failures uint
 	backoff  *retry.Backoff
@@ -40,10 +40,10 @@ type streak struct {
 
 // delivery is what a worker holds while the lock is released.
 type delivery[K comparable, V any] struct {
-	key      K
-	value    V
-	entry    ref
-	tidyings int
+	key   K
+	value V
+	entry ref
+	trims int
 }
 
 // Run calls handle for each due key, on Config.Workers goroutines. An error or a panic is logged and retried; to give up
@@ -81,25 +81,25 @@ func (q *Queue[K, V]) start() (*run, error) {
 	if q.run != nil {
 		return nil, errors.New("dedup: Run is already under way; set Config.Workers to handle keys in parallel")
 	}
-	r := &run{wake: sync.Cond{L: &q.mu}, alarmAt: flap.Never}
-	r.alarm = time.AfterFunc(flap.Longest, func() {
+	r := &run{wake: sync.Cond{L: &q.mu}, timerAt: flap.Never}
+	r.timer = time.AfterFunc(flap.Longest, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		r.alarmAt = flap.Never
+		r.timerAt = flap.Never
 		r.wake.Signal()
 	})
-	r.alarm.Stop()
+	r.timer.Stop()
 	q.run = r
-	q.planTidy()
+	q.scheduleTrim()
 	return r, nil
 }
 
 func (q *Queue[K, V]) stop() (finished bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.run.alarm.Stop()
-	if q.run.tidy != nil {
-		q.run.tidy.Stop()
+	q.run.timer.Stop()
+	if q.run.trimTimer != nil {
+		q.run.trimTimer.Stop()
 	}
 	q.run = nil
 	return q.finished()
@@ -130,7 +130,7 @@ func (q *Queue[K, V]) work(ctx context.Context, handle func(context.Context, K, 
 		case err == nil:
 			q.succeed(&d)
 		case ctx.Err() != nil: // not the key's fault, so no back-off
-			if r, alone := q.giveBack(&d); alone {
+			if r, alone := q.requeue(&d); alone {
 				q.keys.restore(r)
 			}
 		default:
@@ -161,9 +161,9 @@ func (q *Queue[K, V]) next(ctx context.Context, d *delivery[K, V]) bool {
 		}
 		r, again := q.keys.take(now)
 		if r == 0 {
-			if again < q.run.alarmAt {
-				q.run.alarmAt = again
-				q.run.alarm.Reset(again - q.now())
+			if again < q.run.timerAt {
+				q.run.timerAt = again
+				q.run.timer.Reset(again - q.now())
 			}
 			q.run.wake.Wait()
 			continue
@@ -176,11 +176,11 @@ func (q *Queue[K, V]) next(ctx context.Context, d *delivery[K, V]) bool {
 		if q.distinct != nil {
 			q.distinct.delivered.Set(e.key, e.value)
 		}
-		*d = delivery[K, V]{key: e.key, value: e.value, entry: r, tidyings: q.run.tidyings}
+		*d = delivery[K, V]{key: e.key, value: e.value, entry: r, trims: q.run.trims}
 		e.value, e.pending, e.running = *new(V), false, true
 		q.stats.Pending--
 		q.stats.Running++
-		if !q.keys.empty() { // another worker must take the next key, or set the alarm for it
+		if !q.keys.empty() { // another worker must take the next key, or set the timer for it
 			q.run.wake.Signal()
 		}
 		return true
@@ -191,7 +191,7 @@ func (q *Queue[K, V]) next(ctx context.Context, d *delivery[K, V]) bool {
 // end takes d's key from its worker.
 func (q *Queue[K, V]) end(d *delivery[K, V]) (ref, *entry[K, V]) {
 	r := d.entry
-	if d.tidyings != q.run.tidyings {
+	if d.trims != q.run.trims {
 		r = q.keys.index[d.key]
 	}
 	e := q.keys.at(r)
@@ -216,8 +216,8 @@ func (q *Queue[K, V]) succeed(d *delivery[K, V]) {
 	}
 }
 
-// giveBack makes d's value pending again. If no newer value had joined the line, the caller must schedule the entry.
-func (q *Queue[K, V]) giveBack(d *delivery[K, V]) (r ref, alone bool) {
+// requeue makes d's value pending again. If no newer value had joined the line, the caller must schedule the entry.
+func (q *Queue[K, V]) requeue(d *delivery[K, V]) (r ref, alone bool) {
 	r, e := q.end(d)
 	if q.distinct != nil {
 		q.distinct.delivered.Delete(d.key)
@@ -250,7 +250,7 @@ func (q *Queue[K, V]) fail(ctx context.Context, d *delivery[K, V], err error) {
 		q.cfg.Logger.WarnContext(ctx, "dedup: delivery failed", "key", d.key, "failures", failures, "retry_in", pause, "error", err)
 		q.mu.Lock()
 	}
-	r, alone := q.giveBack(d)
+	r, alone := q.requeue(d)
 	wait := &q.keys.at(r).wait
 	wait.Due = max(wait.Due, q.now()+pause)
 	if alone {
@@ -258,15 +258,15 @@ func (q *Queue[K, V]) fail(ctx context.Context, d *delivery[K, V], err error) {
 	}
 }
 
-// planTidy sets the tidy timer if there is memory to watch. An idle, small queue has no timer.
-func (q *Queue[K, V]) planTidy() {
-	if q.run != nil && q.run.tidy == nil && (q.keys.large() || q.keys.policy.Remembered() > 0) {
-		q.setTidy(q.run)
+// scheduleTrim sets the trim timer if there is memory to watch. An idle, small queue has no timer.
+func (q *Queue[K, V]) scheduleTrim() {
+	if q.run != nil && q.run.trimTimer == nil && (q.keys.large() || q.keys.policy.Remembered() > 0) {
+		q.startTrimTimer(q.run)
 	}
 }
 
-func (q *Queue[K, V]) setTidy(r *run) {
-	r.tidy = time.AfterFunc(tidyEvery, func() {
+func (q *Queue[K, V]) startTrimTimer(r *run) {
+	r.trimTimer = time.AfterFunc(trimEvery, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		if q.run != r {
@@ -274,8 +274,8 @@ func (q *Queue[K, V]) setTidy(r *run) {
 		}
 		q.keys.trim()
 		q.keys.policy.Forget(q.now())
-		r.tidyings++
-		r.tidy = nil
-		q.planTidy()
+		r.trims++
+		r.trimTimer = nil
+		q.scheduleTrim()
 	})
 }

@@ -15,8 +15,8 @@ const (
 	maxBytes = math.MaxInt64 / 4
 	// placesWeighed bounds the brokers that bestPlace compares.
 	placesWeighed = 8
-	// polishBudget bounds the moves and exchanges that polish weighs.
-	polishBudget = 20_000_000
+	// refineBudget bounds the moves and exchanges that refine weighs.
+	refineBudget = 20_000_000
 )
 
 // BalanceBytes evens out the bytes that the brokers hold, going by [Topic.Bytes], and copies few. It aims to bring every
@@ -39,7 +39,7 @@ func BalanceBytes(brokers []Broker, topics []Topic) ([]Layout, error) {
 	for _, allowed := range []func(slot, to int32) bool{b.keepsTopicAndLeader, b.keepsTopic, nil} {
 		b.sweep(allowed)
 	}
-	b.polish()
+	b.refine()
 	return pr.finish(pr.chooseLeaders(b.placed)), nil
 }
 
@@ -210,9 +210,9 @@ func (b *byteBalancer) sweep(allowed func(slot, to int32) bool) {
 	}
 }
 
-// polish helps the brokers that are still off their share, which happens where partitions are large. It narrows the gap
+// refine helps the brokers that are still off their share, which happens where partitions are large. It narrows the gap
 // between such a broker and another by a move, or by an exchange of two replicas, for as long as it can.
-func (b *byteBalancer) polish() {
+func (b *byteBalancer) refine() {
 	slots := make([][]int32, len(b.brokers))
 	for slot, at := range b.placed.at {
 		slots[at] = append(slots[at], int32(slot))
@@ -223,7 +223,7 @@ func (b *byteBalancer) polish() {
 		slots[to] = append(slots[to], slot)
 		b.move(slot, to)
 	}
-	budget := polishBudget
+	budget := refineBudget
 	for improved := true; improved; {
 		improved = false
 		order := b.emptiestFirst()

@@ -8,7 +8,7 @@ import (
 )
 
 // Replicas are placed before leaders are chosen, and the cheapest arrangement may shut too many partitions inside a few
-// brokers, or make more leaders change than another would. This file mends that by solving again under constraints.
+// brokers, or make more leaders change than another would. This file fixes that by solving again under constraints.
 
 const (
 	// spreadRounds bounds spreadLeaders, which seldom needs more than one.
@@ -59,7 +59,7 @@ func (pr *problem) optimize() *solution {
 
 // spreadLeaders returns the best of root and some arrangements built around even leaders.
 //
-// The usual culprits are partitions with one replica. So it first keeps those off the crowded brokers, which leaves
+// The usual cause is partitions with one replica. So it first keeps those off the crowded brokers, which leaves
 // them free to go wherever a replica is wanted anyway. Only if that is not enough does it pin every leader.
 func (pr *problem) spreadLeaders(root *solution) *solution {
 	best := root

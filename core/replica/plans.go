@@ -190,6 +190,6 @@ func place(brokers []Broker, own Layout, spec Spec, others []Layout) (Layout, er
 	if err != nil {
 		return nil, err
 	}
-	pr.unborn = true
+	pr.uncreated = true
 	return pr.finish(pr.optimize())[len(others)][len(own):], nil
 }

@@ -19,11 +19,11 @@ type problem struct {
 	// What the plan counts but does not change. The first two are by topic that is not fixed, the others by broker.
 	outsideReplicas, outsideLeaders [][]int32
 	baseReplicas, baseLeaders       []int
-	outsideHeirs                    [][]int32 // the second replicas of the partitions that the broker leads
+	outsideSuccessors               [][]int32 // the second replicas of the partitions that the broker leads
 
-	minimal bool // keep every replica and leader that can stay, even where that leaves the result uneven
-	unborn  bool // the partitions do not exist yet, so any replica may move for free
-	sized   bool // partitions differ in size, so one cannot stand in for another
+	minimal   bool // keep every replica and leader that can stay, even where that leaves the result uneven
+	uncreated bool // the partitions do not exist yet, so any replica may move for free
+	sized     bool // partitions differ in size, so one cannot stand in for another
 
 	rackSeen []bool // scratch space
 }
@@ -42,7 +42,7 @@ func newProblem(c *cluster, topics []Topic, width widthFunc) (*problem, error) {
 	n := len(c.brokers)
 	pr := &problem{
 		cluster: c, topics: topics, firstPartition: []int32{0}, firstSlot: []int32{0}, rackSeen: make([]bool, c.racks),
-		baseReplicas: make([]int, n), baseLeaders: make([]int, n), outsideHeirs: make([][]int32, n),
+		baseReplicas: make([]int, n), baseLeaders: make([]int, n), outsideSuccessors: make([][]int32, n),
 	}
 	var before, after []int32 // widths
 	slots := 0
@@ -101,7 +101,7 @@ func (pr *problem) countOutside(ids []int, replicas, leaders []int32) (moreRepli
 			continue
 		}
 		if replicas = append(replicas, b); i == 0 && leader != nowhere {
-			pr.outsideHeirs[leader] = append(pr.outsideHeirs[leader], b)
+			pr.outsideSuccessors[leader] = append(pr.outsideSuccessors[leader], b)
 		}
 	}
 	return replicas, leaders

@@ -96,11 +96,11 @@ func (r *Report) Outage(failed ...int) (Outage, error) {
 	var outage Outage
 	moved := map[[2]int][]int{}
 	for p, ids := range r.layout {
-		switch heir := slices.IndexFunc(ids, func(id int) bool { return !down[id] }); {
-		case heir < 0:
+		switch successor := slices.IndexFunc(ids, func(id int) bool { return !down[id] }); {
+		case successor < 0:
 			outage.Offline = append(outage.Offline, p)
-		case heir > 0:
-			pair := [2]int{ids[0], ids[heir]}
+		case successor > 0:
+			pair := [2]int{ids[0], ids[successor]}
 			moved[pair] = append(moved[pair], p)
 		}
 	}

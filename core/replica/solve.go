@@ -43,7 +43,7 @@ func (pr *problem) chooseLeaders(placed table) *solution {
 	}
 	s.leaderSpread = level.Level(task)
 	s.newLeaders = pr.countNewLeaders(s.leaders)
-	if pr.unborn {
+	if pr.uncreated {
 		s.copies = 0
 	}
 	return s
@@ -51,7 +51,7 @@ func (pr *problem) chooseLeaders(placed table) *solution {
 
 func (pr *problem) countNewLeaders(leaders []int32) (n int) {
 	for p, b := range leaders {
-		if !pr.unborn && b != pr.current.row(int32(p))[0] {
+		if !pr.uncreated && b != pr.current.row(int32(p))[0] {
 			n++
 		}
 	}

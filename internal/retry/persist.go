@@ -12,7 +12,7 @@ type finalError struct{ error }
 
 func (e finalError) Unwrap() error { return e.error }
 
-// Final marks an error that trying again will not mend. It returns nil for nil.
+// Final marks an error that trying again will not fix. It returns nil for nil.
 func Final(err error) error {
 	if err == nil {
 		return nil

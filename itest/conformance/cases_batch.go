@@ -85,7 +85,7 @@ func batchLosesOnlyItsCulprit(t *trial) {
 	const bad = 7
 	keys, dead := someKeys(10), t.deadTopic("dead")
 	culprits := keys[:3]
-	var inCompany atomic.Bool
+	var sharedBatch atomic.Bool
 	t.send(keys, 12)
 	m := t.join(role{
 		cfg: orderly.ConsumerConfig{BatchWait: 100 * time.Millisecond, MaxAttempts: 2, DeadLetter: dead.store},
@@ -93,7 +93,7 @@ func batchLosesOnlyItsCulprit(t *trial) {
 			culprit := slices.IndexFunc(culprits, func(key []byte) bool {
 				return slices.ContainsFunc(msgs, func(msg orderly.Message) bool { return is(msg, key, bad) })
 			})
-			inCompany.CompareAndSwap(false, culprit >= 0 && len(msgs) > 1)
+			sharedBatch.CompareAndSwap(false, culprit >= 0 && len(msgs) > 1)
 			switch culprit {
 			case 0:
 				return errOnPurpose
@@ -108,7 +108,7 @@ func batchLosesOnlyItsCulprit(t *trial) {
 	t.awaitAll()
 	m.stop()
 	t.verify()
-	if !inCompany.Load() {
+	if !sharedBatch.Load() {
 		t.errorf("no culprit shared a batch")
 	}
 	dead.expect(culprits, bad)

@@ -80,12 +80,12 @@ func stuckKeyHoldsOnlyItself(t *trial) {
 func stuckQueueIsBounded(t *trial) {
 	const workers, flood = 8, 3000
 	stuck, others := keyRange(0, 2, 100), keyRange(1, 2, 10)
-	var mended atomic.Bool
+	var fixed atomic.Bool
 	t.send(stuck, flood/len(stuck))
 	m := t.join(role{
 		cfg: orderly.ConsumerConfig{Workers: workers, Buffer: 64},
 		work: func(_ context.Context, _ *member, msg orderly.Message) error {
-			if even := msg.Key[len(msg.Key)-1]%2 == 0; even && !mended.Load() {
+			if even := msg.Key[len(msg.Key)-1]%2 == 0; even && !fixed.Load() {
 				return errOnPurpose
 			}
 			return nil
@@ -101,7 +101,7 @@ func stuckQueueIsBounded(t *trial) {
 			}
 		}
 	}
-	mended.Store(true)
+	fixed.Store(true)
 	t.awaitAll()
 	m.stop()
 	t.verify()
@@ -112,11 +112,11 @@ func stuckKeyOutgrowsTheBuffer(t *trial) {
 	const workers = 8
 	keys := someKeys(11)
 	stuck, others := keys[:1], keys[1:]
-	var mended atomic.Bool
+	var fixed atomic.Bool
 	failing := role{
 		cfg: orderly.ConsumerConfig{Workers: workers, Buffer: 64},
 		work: func(_ context.Context, _ *member, msg orderly.Message) error {
-			if bytes.Equal(msg.Key, stuck[0]) && !mended.Load() {
+			if bytes.Equal(msg.Key, stuck[0]) && !fixed.Load() {
 				return errOnPurpose
 			}
 			return nil
@@ -144,7 +144,7 @@ func stuckKeyOutgrowsTheBuffer(t *trial) {
 			m.stop()
 		}
 	}
-	mended.Store(true)
+	fixed.Store(true)
 	t.send(keys, 5)
 	t.awaitAll()
 	m.stop()

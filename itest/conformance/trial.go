@@ -26,7 +26,7 @@ type trial struct {
 	Harness
 	ctx   context.Context
 	check ordercheck.Checker
-	log   logBook
+	log   logBuffer
 	// merging says that messages may be passed over. Otherwise a skip ends the case at once.
 	merging atomic.Bool
 	// inBatches has every member use ConsumeBatches. It is set before any joins.
@@ -248,17 +248,17 @@ func (t *trial) awaitNoGoroutines() {
 	}
 }
 
-// logBook keeps what the library logs.
-type logBook struct {
+// logBuffer keeps what the library logs.
+type logBuffer struct {
 	mu    sync.Mutex
 	lines []string
 }
 
-func (b *logBook) logger(who string) *slog.Logger {
+func (b *logBuffer) logger(who string) *slog.Logger {
 	return slog.New(slog.NewTextHandler(b, nil)).With("who", who)
 }
 
-func (b *logBook) Write(line []byte) (int, error) {
+func (b *logBuffer) Write(line []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.lines = append(b.lines, string(line))
@@ -266,7 +266,7 @@ func (b *logBook) Write(line []byte) (int, error) {
 }
 
 // warned reports whether a warning or an error has all of the texts in it.
-func (b *logBook) warned(texts ...string) bool {
+func (b *logBuffer) warned(texts ...string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.ContainsFunc(b.lines, func(line string) bool {
@@ -275,7 +275,7 @@ func (b *logBook) warned(texts ...string) bool {
 	})
 }
 
-func (b *logBook) tail() string {
+func (b *logBuffer) tail() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return strings.Join(b.lines[max(0, len(b.lines)-40):], "")

@@ -26,8 +26,8 @@ type Topic struct {
 
 	misses int // answers in a row that said that it does not exist
 	// earlier is the topic that this one replaced. It is believed again only after several answers in a row.
-	earlier   TopicID
-	sightings int
+	earlier        TopicID
+	earlierAnswers int
 }
 
 // enoughAnswers outvotes one broker that is cut off.
@@ -111,7 +111,7 @@ func (m *Metadata) Refresh(ctx context.Context, topics ...string) error {
 // ask turns to further brokers while the first is silent, and returns the first outcome. Otherwise one broker that hangs
 // would hold up the partitions of all the others.
 func (m *Metadata) ask(ctx context.Context, req kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
-	const most, patience = 4, 300 * time.Millisecond
+	const most, hedgeAfter = 4, 300 * time.Millisecond
 	type outcome struct {
 		resp *kmsg.MetadataResponse
 		err  error
@@ -126,7 +126,7 @@ func (m *Metadata) ask(ctx context.Context, req kmsg.MetadataRequest) (*kmsg.Met
 		}(req)
 		var silent <-chan time.Time
 		if asked < most {
-			silent = time.After(time.Duration(asked) * patience)
+			silent = time.After(time.Duration(asked) * hedgeAfter)
 		}
 		select {
 		case first := <-outcomes:
@@ -156,9 +156,9 @@ func (m *Metadata) merge(name string, answer *kmsg.MetadataResponseTopic) {
 	}
 	switch {
 	case old.ID == TopicID{}: // nothing shows that it is the same topic
-	case old.earlier == topic.ID && old.sightings+1 < enoughAnswers:
+	case old.earlier == topic.ID && old.earlierAnswers+1 < enoughAnswers:
 		topic = old
-		topic.sightings++
+		topic.earlierAnswers++
 	case old.ID != topic.ID:
 		topic.earlier = old.ID
 	default:

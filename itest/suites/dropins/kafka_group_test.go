@@ -37,7 +37,7 @@ type kafkaGroup struct {
 	id, topic string
 	transport *kafkago.Transport
 	stops     map[string]func() // by member
-	seen      sightings
+	seen      probeLog
 	owners    owners
 }
 

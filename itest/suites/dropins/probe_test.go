@@ -61,43 +61,43 @@ func (o owners) movedSince(before owners) (moved int) {
 	return moved
 }
 
-// A probe is one message in every queue, all with one body. sightings records who consumed them.
-type sightings struct {
+// A probe is one message in every queue, all with one body. probeLog records who consumed them.
+type probeLog struct {
 	mu      sync.Mutex
-	readers map[sighting][]string
+	readers map[probeKey][]string
 	probes  int
 }
 
-type sighting struct {
+type probeKey struct {
 	probe string
 	queue int
 }
 
-func (s *sightings) newProbe() string {
+func (s *probeLog) newProbe() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.probes++
 	return fmt.Sprint("probe-", s.probes)
 }
 
-func (s *sightings) record(member, probe string, queue int) {
+func (s *probeLog) record(member, probe string, queue int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.readers == nil {
-		s.readers = map[sighting][]string{}
+		s.readers = map[probeKey][]string{}
 	}
-	if key := (sighting{probe, queue}); !slices.Contains(s.readers[key], member) {
+	if key := (probeKey{probe, queue}); !slices.Contains(s.readers[key], member) {
 		s.readers[key] = append(s.readers[key], member)
 	}
 }
 
 // owners fails unless exactly one member has consumed the probe from each queue.
-func (s *sightings) owners(probe string, queues int) (owners, error) {
+func (s *probeLog) owners(probe string, queues int) (owners, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	found := make(owners, queues)
 	for queue := range found {
-		readers := s.readers[sighting{probe, queue}]
+		readers := s.readers[probeKey{probe, queue}]
 		if len(readers) != 1 {
 			return nil, fmt.Errorf("%s in queue %d was read by %v, want exactly one member", probe, queue, readers)
 		}
@@ -108,7 +108,7 @@ func (s *sightings) owners(probe string, queues int) (owners, error) {
 
 // survey finds each queue's one reader. A second probe follows the first, so that
 // a second reader that merely lags has time to show.
-func (s *sightings) survey(ctx context.Context, limit time.Duration, queues int, send func(probe string) error) (found owners, err error) {
+func (s *probeLog) survey(ctx context.Context, limit time.Duration, queues int, send func(probe string) error) (found owners, err error) {
 	first, second := s.newProbe(), s.newProbe()
 	for _, probe := range []string{first, second} {
 		if err := send(probe); err != nil {

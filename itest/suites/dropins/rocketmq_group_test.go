@@ -90,7 +90,7 @@ type rocketGroup struct {
 	producer  sender
 	consumers map[string]pushConsumer // by member
 	outsiders int                     // members in other processes
-	seen      sightings
+	seen      probeLog
 
 	mu      sync.Mutex
 	members map[string]string   // by client id

@@ -52,7 +52,7 @@ func newFaultyJoin(tt *testing.T, nth int64, fail func(net.Conn)) *faultyJoin {
 }
 
 // A member that the group knew of and that never came back would hold the rebalance up for its whole, long session.
-func TestConnectionDroppedDuringAJoinLeavesNoGhost(tt *testing.T) {
+func TestConnectionDroppedDuringAJoinLeavesNoStaleMember(tt *testing.T) {
 	t := newFaultyJoin(tt, 2, func(conn net.Conn) { _ = conn.Close() })
 	t.awaitShares(1, t.first, t.second)
 }

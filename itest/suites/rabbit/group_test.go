@@ -108,8 +108,8 @@ func TestShardsFollowWeightsAndDepartures(t *testing.T) {
 func TestAFlappingMemberMovesNothing(t *testing.T) {
 	t.Parallel()
 	s := newStream(t, rabbit.Topology{Shards: 4, QueueType: rabbit.Classic})
-	steadfast := s.join(rabbit.SourceConfig{}, defaults, nil)
-	steadfast.awaitShards(4)
+	resident := s.join(rabbit.SourceConfig{}, defaults, nil)
+	resident.awaitShards(4)
 	beats := s.listen()
 	for range 5 {
 		flapper := s.join(rabbit.SourceConfig{MemberID: "flapper", WarmUp: time.Hour}, defaults, nil)
@@ -121,11 +121,11 @@ func TestAFlappingMemberMovesNothing(t *testing.T) {
 		}
 		check(t, flapper.stop())
 	}
-	if n := steadfast.logged("assigned"); n != 1 {
+	if n := resident.logged("assigned"); n != 1 {
 		t.Fatalf("there were %d assignments", n)
 	}
 	s.join(rabbit.SourceConfig{MemberID: "flapper", WarmUp: time.Second}, defaults, nil).awaitShards(2)
-	steadfast.awaitShards(2)
+	resident.awaitShards(2)
 }
 
 // listen returns the group's heartbeats.
@@ -203,15 +203,15 @@ func TestReopeningAShardKeepsOrder(t *testing.T) {
 	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
 		s := newStream(t, rabbit.Topology{Shards: 1, Prefetch: 32, QueueType: kind})
 		check(t, send(t, rabbit.SinkConfig{}, s.messages(5, 20)...))
-		var mended atomic.Bool
+		var fixed atomic.Bool
 		member := s.join(rabbit.SourceConfig{AckTimeout: time.Second}, defaults, func(_ context.Context, msg orderly.Message) error {
-			if string(msg.Key) == "0" && !mended.Load() {
+			if string(msg.Key) == "0" && !fixed.Load() {
 				return errHandler
 			}
 			return nil
 		})
 		member.awaitLog("close to the ack timeout", crashes)
-		mended.Store(true)
+		fixed.Store(true)
 		s.finish()
 	})
 }
@@ -260,7 +260,7 @@ func TestDelete(t *testing.T) {
 
 	producer, _, _ := newProducer(t, rabbit.SinkConfig{})
 	check(t, producer.Send(patiently(t), s.messages(1, 1)...))
-	var log logBook
+	var log logBuffer
 	changed.Topics, changed.Discard, changed.Logger = []string{s.name}, true, slog.New(slog.NewTextHandler(&log, nil))
 	for _, change := range []func(context.Context, rabbit.DeclareConfig) error{rabbit.Delete, rabbit.Delete, rabbit.Declare, rabbit.Declare} {
 		check(t, change(patiently(t), changed))

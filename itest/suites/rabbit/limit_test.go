@@ -66,21 +66,21 @@ func TestAPoisonMessageStopsNoReplicaAndIsNotDropped(t *testing.T) {
 			t.Parallel()
 			q := newQueue(t, rabbit.Quorum, c.args)
 			q.fill(1)
-			var fleet []*consumer
+			var replicas []*consumer
 			for range 8 {
-				fleet = append(fleet, startWork(t, rabbit.WorkQueueConfig{Queue: q.name, AckTimeout: time.Second, DeliveryLimit: c.stated}, defaults, fail))
+				replicas = append(replicas, startWork(t, rabbit.WorkQueueConfig{Queue: q.name, AckTimeout: time.Second, DeliveryLimit: c.stated}, defaults, fail))
 			}
 			eventually(t, "it has come back more often than the limit", func() bool {
 				var reopens, moves int
-				for _, replica := range fleet {
+				for _, replica := range replicas {
 					reopens, moves = reopens+replica.logged("close to the ack timeout"), moves+replica.logged("moving messages")
 				}
 				return reopens > 6 && moves > 0
 			})
-			for _, replica := range fleet {
+			for _, replica := range replicas {
 				replica.cancel()
 			}
-			for _, replica := range fleet {
+			for _, replica := range replicas {
 				check(t, replica.wait())
 			}
 			q.drain()

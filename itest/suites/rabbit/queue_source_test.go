@@ -22,7 +22,7 @@ import (
 type plainStream struct {
 	*queue
 	queues []string
-	judge
+	orderCheck
 }
 
 func (q *queue) stream() *plainStream {

@@ -71,7 +71,7 @@ func TestDropInSettlesAsTheHandlerSays(t *testing.T) {
 	})
 }
 
-func TestDropInReportsWhatItCannotMend(t *testing.T) {
+func TestDropInReportsWhatItCannotFix(t *testing.T) {
 	t.Parallel()
 	q, conn := newQueue(t, rabbit.Classic, nil), connect(t)
 	wantError(t, rabbit.Consume(patiently(t), conn, "no-such-queue", succeed), "no queue 'no-such-queue'")
@@ -171,7 +171,7 @@ func TestWorkQueueMovesToAnotherURL(t *testing.T) {
 // checkTimeoutsOften has new channels look for late acks twice a second instead of once a minute.
 var checkTimeoutsOften sync.Once
 
-func newImpatientQueue(t *testing.T, kind rabbit.QueueType, timeout time.Duration) *queue {
+func newAckTimeoutQueue(t *testing.T, kind rabbit.QueueType, timeout time.Duration) *queue {
 	checkTimeoutsOften.Do(func() { onBroker(t, "application:set_env(rabbit, channel_tick_interval, 500).") })
 	q := newQueue(t, kind, amqp.Table{amqp.ConsumerTimeoutArg: timeout.Milliseconds()})
 	q.fill(3)
@@ -180,7 +180,7 @@ func newImpatientQueue(t *testing.T, kind rabbit.QueueType, timeout time.Duratio
 
 func TestSubscribesAgainAfterTheBrokersAckTimeout(t *testing.T) {
 	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
-		q := newImpatientQueue(t, kind, 2*time.Second)
+		q := newAckTimeoutQueue(t, kind, 2*time.Second)
 		var handled atomic.Int64
 		c := startWork(t, rabbit.WorkQueueConfig{Queue: q.name}, orderly.ConsumerConfig{}, func(ctx context.Context, d amqp.Delivery) error {
 			if string(d.Body) == "1" && !d.Redelivered {
@@ -198,7 +198,7 @@ func TestSubscribesAgainAfterTheBrokersAckTimeout(t *testing.T) {
 func TestReopensBeforeTheBrokersAckTimeout(t *testing.T) {
 	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
 		const timeout = 20 * time.Second
-		q := newImpatientQueue(t, kind, timeout)
+		q := newAckTimeoutQueue(t, kind, timeout)
 		c := startWork(t, rabbit.WorkQueueConfig{Queue: q.name, AckTimeout: timeout}, orderly.ConsumerConfig{}, fail)
 		c.awaitLog("subscribed", 4)
 		if c.logged("close to the ack timeout") < 3 || c.logged("timed out") > 0 {
@@ -267,18 +267,18 @@ func TestReopeningKeepsAnAutoDeleteQueue(t *testing.T) {
 	_, err := q.ch.QueueDeclare(q.name, true, true, false, false, nil)
 	check(t, err)
 	q.fill(100)
-	var mended atomic.Bool
+	var fixed atomic.Bool
 	var seen bodies
 	network, client := faulty(t)
 	c := startWork(t, rabbit.WorkQueueConfig{Queue: q.name, Client: client, AckTimeout: time.Second}, quickRetries, func(_ context.Context, d amqp.Delivery) error {
-		if !mended.Load() {
+		if !fixed.Load() {
 			return errHandler
 		}
 		seen.add(d.Body)
 		return nil
 	})
 	c.awaitLog("close to the ack timeout", 3)
-	mended.Store(true)
+	fixed.Store(true)
 	eventually(t, "all are handled", func() bool { return seen.count() == 100 })
 	// The last consumer's going deletes the queue, so there is nothing to wait for.
 	heal := network.Refuse()

@@ -176,30 +176,30 @@ func (b *Balancer) assign(members []kafkago.GroupMember, partitions []kafkago.Pa
 	if b.err != nil {
 		return nil, b.err
 	}
-	roster := newRoster(members)
-	if len(roster.unreadable) > 0 {
+	view := newGroupView(members)
+	if len(view.unreadable) > 0 {
 		b.logger.Warn("kafka: members sent unreadable user data, and count as having no zone, weight or history",
-			"members", len(roster.unreadable), "first", roster.unreadable[0])
+			"members", len(view.unreadable), "first", view.unreadable[0])
 	}
-	if len(roster.repeated) > 0 {
-		b.logger.Warn("kafka: a member name is not unique, so its members go by their member ids", "name", roster.repeated[0])
+	if len(view.repeated) > 0 {
+		b.logger.Warn("kafka: a member name is not unique, so its members go by their member ids", "name", view.repeated[0])
 	}
 
 	b.mu.Lock()
 	remembered, racks, measured := b.plan, maps.Clone(b.racks), b.measured
-	roster.secondRound, b.members = b.secondRound, nil
+	view.secondRound, b.members = b.secondRound, nil
 	b.mu.Unlock()
-	rebalance, err := roster.rebalance(b.strategy, partitions, racks, remembered)
+	rebalance, err := view.rebalance(b.strategy, partitions, racks, remembered)
 	if err != nil {
 		return nil, err
 	}
 	if allocate.NeedsLoads(b.strategy) {
-		if !roster.secondRound { // newer loads could revoke more, and so need a third round
+		if !view.secondRound { // newer loads could revoke more, and so need a third round
 			var seen []allocate.Queue
 			if b.loads != nil {
 				seen = b.loads.Seen()
 			}
-			measured = roster.gatherLoads(seen)
+			measured = view.gatherLoads(seen)
 		}
 		addLoads(rebalance, measured)
 	}
@@ -208,14 +208,14 @@ func (b *Balancer) assign(members []kafkago.GroupMember, partitions []kafkago.Pa
 		return nil, err
 	}
 	b.mu.Lock()
-	b.plan, b.racks, b.members, b.measured = plan, racks, roster.members, measured
+	b.plan, b.racks, b.members, b.measured = plan, racks, view.members, measured
 	b.mu.Unlock()
 
 	shares, assigned := rebalance.IDs(plan)
 	if assigned < len(partitions) {
 		b.logger.Warn("kafka: the strategy leaves partitions unread", "protocol", b.ProtocolName(), "unread", len(partitions)-assigned)
 	}
-	return roster.assignments(shares, assigned), nil
+	return view.assignments(shares, assigned), nil
 }
 
 // Close stops the watcher, if there is one.

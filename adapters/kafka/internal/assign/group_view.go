@@ -19,8 +19,8 @@ type compactGroup = compact.Group[allocate.Plan, allocate.Strategy]
 
 var compactor = allocate.Sticky().(compact.Maker[allocate.Member, allocate.Plan, allocate.Strategy])
 
-// roster translates between a Kafka group and a strategy's view of it.
-type roster struct {
+// groupView translates between a Kafka group and a strategy's view of it.
+type groupView struct {
 	members   []allocate.Member // as the strategy sees them: by name, where they have one
 	memberIDs []string          // parallel to members
 	userData  []userData        // parallel to members
@@ -33,8 +33,8 @@ type roster struct {
 	repeated   []string // names
 }
 
-func newRoster(members []kafkago.GroupMember) *roster {
-	r := &roster{
+func newGroupView(members []kafkago.GroupMember) *groupView {
+	r := &groupView{
 		members:   make([]allocate.Member, 0, len(members)),
 		memberIDs: make([]string, 0, len(members)),
 		userData:  make([]userData, 0, len(members)),
@@ -131,7 +131,7 @@ func runLength(partitions []kafkago.Partition) int {
 }
 
 // rebalance puts the group together for strategy, and adds what partitions say of brokers' racks to racks.
-func (r *roster) rebalance(
+func (r *groupView) rebalance(
 	strategy allocate.Strategy, partitions []kafkago.Partition, racks map[int]string, remembered allocate.Plan,
 ) (compactGroup, error) {
 	zones := &zoneFinder{racks: racks}
@@ -163,7 +163,7 @@ func (r *roster) rebalance(
 }
 
 // claimants returns the members that claim partitions, those with the newest claims last.
-func (r *roster) claimants() []int {
+func (r *groupView) claimants() []int {
 	claimants := make([]int, 0, len(r.members))
 	for member := range r.userData {
 		if len(r.userData[member].claims) > 0 {
@@ -183,7 +183,7 @@ func topicsByKey(rebalance compactGroup) map[uint32]int {
 }
 
 // addHistory gives each partition to its newest claimant, or else to its remembered owner.
-func (r *roster) addHistory(rebalance compactGroup, remembered allocate.Plan) {
+func (r *groupView) addHistory(rebalance compactGroup, remembered allocate.Plan) {
 	claimants := r.claimants()
 	if len(claimants) == 0 || r.secondRound {
 		rebalance.Recall(remembered, nil)
@@ -202,7 +202,7 @@ func (r *roster) addHistory(rebalance compactGroup, remembered allocate.Plan) {
 }
 
 // assignments puts each member's partitions under its member id.
-func (r *roster) assignments(shareOf func(member int) map[string][]int, partitions int) kafkago.GroupMemberAssignments {
+func (r *groupView) assignments(shareOf func(member int) map[string][]int, partitions int) kafkago.GroupMemberAssignments {
 	shares := make([]map[string][]int, len(r.members))
 	inParts(len(shares), partitions, func(from, to int) {
 		for member := from; member < to; member++ {

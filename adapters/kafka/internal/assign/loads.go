@@ -41,7 +41,7 @@ type partitionKey struct {
 }
 
 // gatherLoads returns the loads that the members report, on top of those seen.
-func (r *roster) gatherLoads(seen []allocate.Queue) map[partitionKey]float64 {
+func (r *groupView) gatherLoads(seen []allocate.Queue) map[partitionKey]float64 {
 	loads := map[partitionKey]float64{}
 	for _, q := range seen {
 		loads[partitionKey{topicKey(q.Topic), q.ID}] = q.Load

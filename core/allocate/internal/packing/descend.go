@@ -20,7 +20,7 @@ func (l *layout) descend(limit float64) *layout {
 		var (
 			bestGain      = limit * 1e-9 // less is a rounding error
 			bestTo        int32
-			item, partner = Homeless, Homeless
+			item, partner = Unplaced, Unplaced
 		)
 		for i, from := range l.bin {
 			if above(from, 0) == 0 {
@@ -31,7 +31,7 @@ func (l *layout) descend(limit float64) *layout {
 			}
 			for _, to := range l.Sets[l.Items[i].Set] {
 				if g := gain(to, l.Items[i].Load); g > bestGain {
-					bestGain, bestTo, item, partner = g, to, int32(i), Homeless
+					bestGain, bestTo, item, partner = g, to, int32(i), Unplaced
 				}
 			}
 			for j := i + 1; j < len(l.bin); j++ {
@@ -41,10 +41,10 @@ func (l *layout) descend(limit float64) *layout {
 				}
 			}
 		}
-		if item == Homeless {
+		if item == Unplaced {
 			return nil
 		}
-		if partner != Homeless {
+		if partner != Unplaced {
 			l.move(partner, l.bin[item])
 		}
 		l.move(item, bestTo)

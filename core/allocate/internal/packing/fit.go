@@ -69,18 +69,18 @@ func (f *fitter) relieve(bin int32) bool {
 
 // shed moves items to bins that have room for them: the largest, until a smaller one is enough.
 func (f *fitter) shed(bin int32) {
-	enough := Homeless // the smallest item so far that would end the excess
+	enough := Unplaced // the smallest item so far that would end the excess
 	for _, item := range f.unmoved[bin] {
 		load := f.Items[item].Load
 		switch to, room := f.largest(f.Items[item].Set); {
 		case load > room:
 		case load >= f.excess(bin):
 			enough = item
-		case enough == Homeless:
+		case enough == Unplaced:
 			f.send(item, to)
 		}
 	}
-	if enough != Homeless {
+	if enough != Unplaced {
 		to, _ := f.largest(f.Items[enough].Set)
 		f.send(enough, to)
 	}
@@ -90,7 +90,7 @@ func (f *fitter) shed(bin int32) {
 func (f *fitter) evict(bin int32, items []int32, excess float64) {
 	for i := len(items) - 1; i >= 0 && excess > 0; i-- {
 		to := f.crowdable(items[i], bin)
-		if to == Homeless {
+		if to == Unplaced {
 			continue
 		}
 		f.send(items[i], to)
@@ -102,10 +102,10 @@ func (f *fitter) evict(bin int32, items []int32, excess float64) {
 // enoughChoice is how many suitable bins crowdable chooses from.
 const enoughChoice = 16
 
-// crowdable returns a bin that could take item by giving up smaller ones, or Homeless.
+// crowdable returns a bin that could take item by giving up smaller ones, or Unplaced.
 func (f *fitter) crowdable(item, from int32) int32 {
 	load, bins := f.Items[item].Load, f.Sets[f.Items[item].Set]
-	best, found := Homeless, 0
+	best, found := Unplaced, 0
 	for n := 0; n < len(bins) && found < enoughChoice && f.looks > 0; n++ {
 		f.cursor, f.looks = (f.cursor+1)%len(bins), f.looks-1
 		bin := bins[f.cursor]
@@ -117,7 +117,7 @@ func (f *fitter) crowdable(item, from int32) int32 {
 			room -= f.Items[other].Load
 		}
 		if room >= 0 && bin != from {
-			if found++; best == Homeless || f.excess(bin) < f.excess(best) {
+			if found++; best == Unplaced || f.excess(bin) < f.excess(best) {
 				best = bin
 			}
 		}

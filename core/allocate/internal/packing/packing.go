@@ -11,8 +11,8 @@ import (
 	"slices"
 )
 
-// Homeless is the Home of an item that is in no bin yet.
-const Homeless int32 = -1
+// Unplaced is the Home of an item that is in no bin yet.
+const Unplaced int32 = -1
 
 const (
 	// tolerance is how many times higher than another plan's the peak may be before items move.
@@ -27,7 +27,7 @@ type Item struct {
 	Load float64 // above zero
 	ID   int32   // distinct
 	Set  int32   // index of the bins that may take it
-	Home int32   // the bin that has it now, which is in its set, or Homeless
+	Home int32   // the bin that has it now, which is in its set, or Unplaced
 }
 
 // Problem is the input of Balance.
@@ -95,20 +95,20 @@ type layout struct {
 }
 
 func (p *problem) emptyLayout() *layout {
-	return &layout{p, slices.Repeat([]int32{Homeless}, len(p.Items)), make([]float64, len(p.Weights))}
+	return &layout{p, slices.Repeat([]int32{Unplaced}, len(p.Items)), make([]float64, len(p.Weights))}
 }
 
 // start leaves items at home, and gives each of the others, largest first, to the bin with the most room.
 func (p *problem) start() *layout {
 	l := p.emptyLayout()
 	for i, item := range p.Items {
-		if item.Home != Homeless {
+		if item.Home != Unplaced {
 			l.move(int32(i), item.Home)
 		}
 	}
 	rooms := newRooms(l, slices.Repeat([]float64{p.mean}, len(p.Sets)))
 	for i, item := range p.Items {
-		if item.Home == Homeless {
+		if item.Home == Unplaced {
 			bin, _ := rooms.largest(item.Set)
 			l.move(int32(i), bin)
 		}
@@ -121,7 +121,7 @@ func (l *layout) clone() *layout {
 }
 
 func (l *layout) move(item, to int32) {
-	if from := l.bin[item]; from != Homeless {
+	if from := l.bin[item]; from != Unplaced {
 		l.load[from] -= l.Items[item].Load
 	}
 	l.bin[item] = to
@@ -140,7 +140,7 @@ func (l *layout) peak() (peak float64) {
 // moves counts the items that had a home and are elsewhere.
 func (l *layout) moves() (n int) {
 	for i, item := range l.Items {
-		if item.Home != Homeless && item.Home != l.bin[i] {
+		if item.Home != Unplaced && item.Home != l.bin[i] {
 			n++
 		}
 	}

@@ -41,7 +41,7 @@ func (s *searcher) place(item, moves int) {
 		return
 	}
 	home := s.Items[item].Home
-	if home != Homeless {
+	if home != Unplaced {
 		s.try(item, home, moves)
 		moves++
 	}

@@ -23,16 +23,16 @@ func (b *broker) takes() bool { return b.load < b.limit }
 
 // network evens out brokers' loads at the lowest cost, by the primal-dual method on a graph whose edges are never stored.
 // Only moves that leave cost plus price unchanged are made. When no chain of such moves leads from a broker with too
-// much to one with too little, the nodes that the chains do reach become dearer.
+// much to one with too little, the nodes that the chains do reach get a higher price.
 //
 // Two invariants make the result the cheapest. No allowed move lowers a unit's cost plus its cell's price. A cell that
-// is dearer than its broker is at its upper bound, and one that is cheaper is at its lower bound.
+// has a higher price than its broker is at its upper bound, and one with a lower price is at its lower bound.
 type network struct {
 	*Task
-	brokers           []broker
-	cheapest, dearest int32 // the range of the prices in the part being levelled
-	parts             int32
-	tiers             []tier
+	brokers            []broker
+	minPrice, maxPrice int32 // the range of the prices in the part being levelled
+	parts              int32
+	tiers              []tier
 
 	search
 }
@@ -61,14 +61,14 @@ func (n *network) reset() {
 	for b := range n.brokers {
 		n.brokers[b] = broker{cells: n.brokers[b].cells[:0]}
 	}
-	n.cheapest, n.dearest, n.parts, n.tiers = 0, 0, 0, n.tiers[:0]
+	n.minPrice, n.maxPrice, n.parts, n.tiers = 0, 0, 0, n.tiers[:0]
 }
 
 func (n *network) add(g *group) {
 	for _, c := range g.cells {
 		b := &n.brokers[c.broker]
 		b.cells, b.load = append(b.cells, c), b.load+c.load
-		n.cheapest, n.dearest = min(n.cheapest, c.price), max(n.dearest, c.price)
+		n.minPrice, n.maxPrice = min(n.minPrice, c.price), max(n.maxPrice, c.price)
 	}
 }
 
@@ -120,14 +120,14 @@ func (n *network) split(part []int32, crowded *nodes) []int32 {
 	for _, c := range crowded.cells {
 		c.part = n.parts
 	}
-	dearest := n.dearest
+	maxPrice := n.maxPrice
 	n.levelPart(slices.DeleteFunc(part, func(b int32) bool { return n.brokers[b].part == n.parts }))
-	n.dearest = dearest // a wide range of prices slows every pass
+	n.maxPrice = maxPrice // a wide range of prices slows every pass
 	n.levelPart(slices.Clone(crowded.brokers))
 	return crowded.brokers
 }
 
-// pushExtras moves the units left over by the mean towards the dearest brokers, where keeping them saves most.
+// pushExtras moves the units left over by the mean towards the highest-priced brokers, where keeping them saves most.
 func (n *network) pushExtras(part []int32, mean int32, extra int) (cutoff int32, stuck *nodes) {
 	prices := make([]int32, len(part))
 	for i, b := range part {
@@ -155,11 +155,11 @@ func (n *network) pushExtras(part []int32, mean int32, extra int) (cutoff int32,
 func (n *network) raise(stuck *nodes) {
 	for _, b := range stuck.brokers {
 		n.brokers[b].price++
-		n.dearest = max(n.dearest, n.brokers[b].price)
+		n.maxPrice = max(n.maxPrice, n.brokers[b].price)
 	}
 	for _, c := range stuck.cells {
 		c.price++
-		n.dearest = max(n.dearest, c.price)
+		n.maxPrice = max(n.maxPrice, c.price)
 	}
 }
 

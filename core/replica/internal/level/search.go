@@ -65,7 +65,7 @@ func (n *network) runPass(part []int32, mode mode) (found bool) {
 
 // newOpenSets returns an empty set of brokers for each price.
 func (n *network) newOpenSets() []uint64 {
-	size := int(n.dearest-n.cheapest+1) * len(n.takers)
+	size := int(n.maxPrice-n.minPrice+1) * len(n.takers)
 	if len(n.arena)+size > cap(n.arena) {
 		n.arena = make([]uint64, 0, 2*cap(n.arena)+size)
 	}
@@ -78,9 +78,9 @@ func (n *network) newOpenSets() []uint64 {
 // openSet picks, from the result of newOpenSets, the set for one price.
 func (n *network) openSet(sets []uint64, price int32) Set {
 	if n.mode == probe {
-		price = n.cheapest
+		price = n.minPrice
 	}
-	return sets[int(price-n.cheapest)*len(n.takers):][:len(n.takers)]
+	return sets[int(price-n.minPrice)*len(n.takers):][:len(n.takers)]
 }
 
 // openCells returns the brokers on which the group has an open cell of the given price.
@@ -219,7 +219,7 @@ func (n *network) target(from *cell, unit int32) int32 {
 		if !slices.Contains(homes, from.broker) {
 			price++
 		}
-		if price <= n.dearest {
+		if price <= n.maxPrice {
 			open := n.openPlaces(from.group, price)
 			for _, home := range homes {
 				if home != Nowhere && open.Has(home) && n.Rules.Allows(unit, home) {
@@ -228,7 +228,7 @@ func (n *network) target(from *cell, unit int32) int32 {
 			}
 		}
 		// Any other broker costs 1, so its price must be lower by 1. By the invariant, no home of that price is allowed.
-		if price--; price < n.cheapest {
+		if price--; price < n.minPrice {
 			return Nowhere
 		}
 	}
