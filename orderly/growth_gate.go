@@ -61,6 +61,10 @@ func (v *groupViews) gate(lease driver.Lease, logger *slog.Logger, saveNow func(
 	if lease.Peers == nil {
 		return lease, g
 	}
+	if lease.Saved.Next <= 0 {
+		// The topic may have been deleted and created again, and then its clock has started afresh.
+		g.locked(func() { g.topic.calm = growth.Passed{} })
+	}
 	g.next.Store(lease.Saved.Next)
 	lease.Fetch, lease.Save = g.fetch, g.save
 	if lease.Reread != nil {

@@ -83,3 +83,43 @@ func TestNewGroupWaitsForAnOldQueueThatIsLongOutOfReach(t *testing.T) {
 		equal(t, "keys behind", g.behind(), "[]")
 	})
 }
+
+// recreatedTopic is a source whose topic is replaced by another of the same name.
+type recreatedTopic struct {
+	old, next driver.Source
+	deleted   context.Context
+}
+
+func (s recreatedTopic) Run(ctx context.Context, host driver.Host) error {
+	if err := s.old.Run(s.deleted, host); err != nil {
+		return err
+	}
+	return s.next.Run(ctx, host)
+}
+
+func TestWhatWasLearntOfADeletedTopicSkipsNoWait(t *testing.T) {
+	growthTest(t, 4, func(t *testing.T, g *growingTopic) {
+		old := newGrowingTopic(t, 5)
+		old.sendOnce(0, 1, 2, 3)
+		old.sendOnce()
+		g.sendOnce(4)
+		g.count.Store(5)
+		g.sendOnce(4)
+
+		next := lateQueue{g, 0, time.Now().Add(2 * time.Minute)}
+		deleted, deleteOld := context.WithCancel(t.Context())
+		start(t, recreatedTopic{old, next, deleted}, g.config(orderly.ConsumerConfig{}), func(ctx context.Context, msg orderly.Message) error {
+			if deleted.Err() == nil {
+				return old.handle(ctx, msg)
+			}
+			return g.handle(ctx, msg)
+		})
+		pass(time.Minute)
+		equal(t, "keys behind in the old topic", old.behind(), "[]")
+		deleteOld()
+		pass(30 * time.Second)
+		contains(t, g.holds(), "t/0")
+		pass(time.Minute)
+		equal(t, "keys behind", g.behind(), "[]")
+	})
+}
