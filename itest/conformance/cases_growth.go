@@ -10,6 +10,7 @@ import (
 	"github.com/evenkeel/evenkeel/itest/ordercheck"
 	"github.com/evenkeel/evenkeel/itest/proxy"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func growthCases(h Harness) (cases []testCase) {
@@ -44,7 +45,40 @@ func (t *trial) replaceProducer() {
 	ctx, cancel := t.patient()
 	defer cancel()
 	t.must("closing the producer", t.producer().Close(ctx))
-	t.sender = t.newSender(route.Modulo)
+	t.sender = t.newSenderOn(t.readEndsAhead, orderly.ProducerConfig{Selector: route.Modulo})
+}
+
+// readEndsAhead gives the sink its first answer to Written ahead of time, so nothing may be sent in between. A new
+// Producer that waits a second for that answer takes a broker to be down, and then promises less about order.
+func (t *trial) readEndsAhead(sink Sink) orderly.Sink {
+	growing, ok := sink.(driver.GrowingSink)
+	if !ok || growing.Growth(t.topic) == driver.Fixed {
+		return sink
+	}
+	ctx, cancel := t.patient()
+	defer cancel()
+	ahead := &endsAhead{GrowingSink: growing}
+	t.await("the queues' ends", func() bool {
+		_, err := sink.Queues(ctx, t.topic)
+		if err == nil {
+			ahead.written, err = growing.Written(ctx, t.topic)
+		}
+		return err == nil
+	})
+	return ahead
+}
+
+type endsAhead struct {
+	driver.GrowingSink
+	written int64
+	used    atomic.Bool
+}
+
+func (s *endsAhead) Written(ctx context.Context, topic string) (int64, error) {
+	if !s.used.Swap(true) {
+		return s.written, nil
+	}
+	return s.GrowingSink.Written(ctx, topic)
 }
 
 // movingKey is on queue 1 of 2, on queue 3 of 4 and on queue 5 of 6.

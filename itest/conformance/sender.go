@@ -28,12 +28,16 @@ func (t *trial) newSender(selector route.Selector) *sender {
 }
 
 func (t *trial) newSenderWith(cfg orderly.ProducerConfig) *sender {
+	return t.newSenderOn(func(sink Sink) orderly.Sink { return sink }, cfg)
+}
+
+func (t *trial) newSenderOn(wrap func(Sink) orderly.Sink, cfg orderly.ProducerConfig) *sender {
 	via := t.network()
 	sink, err := t.NewSink(via, t.queues)
 	t.must("making a sink", err)
 	t.cleanup(func() { t.must("closing a sink", sink.Close()) })
 	cfg.RetryMin, cfg.RetryMax, cfg.Logger = 10*time.Millisecond, time.Second, t.log.logger("sender")
-	producer, err := orderly.NewProducer(sink, cfg)
+	producer, err := orderly.NewProducer(wrap(sink), cfg)
 	t.must("making a producer", err)
 	t.cleanup(func() {
 		ctx, cancel := context.WithTimeout(t.ctx, time.Second)
