@@ -27,6 +27,7 @@ const (
 	fakeLock, fakeUnlock                  = 41, 42
 	fakeSearch, fakeAllOffsets, fakeSync  = 29, 43, 310
 	fakeCreateTopic, fakeAllTopics        = 17, 21
+	fakeMembersChanged, fakeSubscriptions = 40, 203
 	fakeRoute, fakeCluster, fakeSendBatch = 105, 106, 320
 	fakeNameServer, fakeBroker, fakeTopic = "names:9876", "broker:10911", "orders"
 	fakeBrokerData                        = `{"brokerName":"a","brokerAddrs":{0:"` + fakeBroker + `"}}`
@@ -75,6 +76,16 @@ func newFakeServer(t *testing.T, messages int) *fakeServer {
 		s.bodies = append(s.bodies, strconv.Itoa(i))
 	}
 	t.Cleanup(s.heal)
+	return s
+}
+
+// newFakeServerWithBusyKey gives every second message the key "0", and each of the others a key of its own.
+func newFakeServerWithBusyKey(t *testing.T, messages int) *fakeServer {
+	s := newFakeServer(t, messages)
+	s.properties = map[int]string{}
+	for i := range messages {
+		s.properties[i] = "SHARDING_KEY=" + strconv.Itoa(i%2*i)
+	}
 	return s
 }
 

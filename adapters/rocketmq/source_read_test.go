@@ -75,11 +75,7 @@ func TestSkipPassesARecordThatDoesNotInflate(t *testing.T) {
 func TestStuckKeyIsReadAgainInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const messages = 2000
-		s, stuck := newFakeServer(t, messages), true
-		s.properties = map[int]string{}
-		for i := range messages {
-			s.properties[i] = "SHARDING_KEY=" + strconv.Itoa(i%2*i)
-		}
+		s, stuck := newFakeServerWithBusyKey(t, messages), true
 		r := s.consumeWith(s.sourceConfig(), orderly.ConsumerConfig{Buffer: 64, Workers: 4}, func(_ context.Context, msg orderly.Message) (err error) {
 			s.with(func() {
 				if stuck && string(msg.Key) == "0" {

@@ -154,11 +154,7 @@ func TestNextOwnerNoticesReplacedMessagesThatTheFilterHadPassed(t *testing.T) {
 func TestStuckKeyIsNotReadAgainFromANewTopic(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const messages = 2000
-		s, stuck := newFakeServer(t, messages), true
-		s.properties = map[int]string{}
-		for i := range messages {
-			s.properties[i] = "SHARDING_KEY=" + strconv.Itoa(i%2*i)
-		}
+		s, stuck := newFakeServerWithBusyKey(t, messages), true
 		var got []int64
 		r := s.consumeWith(s.sourceConfig(), orderly.ConsumerConfig{Buffer: 64, Workers: 4, MaxAhead: 500}, func(_ context.Context, msg orderly.Message) (err error) {
 			s.with(func() {

@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -153,5 +154,35 @@ func TestHealthAndLag(t *testing.T) {
 			t.Error(err)
 		}
 		r.stop()
+	})
+}
+
+// A broker announces each change of the group's topics, ours too, so a member cannot wait for an announcement.
+func TestMemberThatLacksATopicIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, topics := newFakeServer(t, 0), ""
+		s.override(func(request *remoting.Command) *remoting.Command {
+			switch request.Code {
+			case fakeHeartbeat:
+				topics = fakeTopic
+			case fakeMembers:
+				return fakeBody(`{"consumerIdList":["stock@1",%q]}`, s.member)
+			case fakeSubscriptions:
+				return fakeBody(`{"subscriptionTable":{%q:{}}}`, topics)
+			}
+			return nil
+		})
+		r := s.consume(s.sourceConfig(), nil)
+		time.Sleep(2*refreshEvery + time.Millisecond)
+		s.tell(remoting.Command{Code: fakeMembersChanged}) // by our own heartbeat
+		time.Sleep(time.Millisecond)
+		if log := s.logged(); strings.Contains(log, "level=WARN") {
+			t.Errorf("a warning came too early:\n%s", log)
+		}
+		s.with(func() { topics = "other" })
+		s.tell(remoting.Command{Code: fakeMembersChanged}) // by the stock member's
+		time.Sleep(refreshEvery)
+		r.stop()
+		s.wantLogged("another member does not read the topic")
 	})
 }

@@ -39,6 +39,14 @@ func RocketMQ(cluster *itest.RocketMQ, lock time.Duration) conformance.Harness {
 // RocketMQAt returns the harness for a name server and the names of its brokers.
 func RocketMQAt(nameServer string, brokers []string, lock time.Duration) conformance.Harness {
 	const brokerLimit = 4 << 20
+	sources := func(lockTimeout, timeout time.Duration) func(*proxy.Network, string, string) (conformance.Source, error) {
+		return func(via *proxy.Network, group, topic string) (conformance.Source, error) {
+			return rocketmq.NewSource(rocketmq.SourceConfig{
+				NameServers: []string{nameServer}, Client: rocketmq.ClientConfig{Dial: via.Dial, Timeout: timeout},
+				Group: group, Topics: []string{topic}, LockTimeout: lockTimeout,
+			})
+		}
+	}
 	return conformance.Harness{
 		NewSink: func(via *proxy.Network, queues int) (conformance.Sink, error) {
 			return rocketmq.NewSink(rocketmq.SinkConfig{
@@ -52,14 +60,11 @@ func RocketMQAt(nameServer string, brokers []string, lock time.Duration) conform
 				PreviousLayouts: map[string]rocketmq.Layout{topic: layout(brokers, before)},
 			})
 		},
-		NewSource: func(via *proxy.Network, group, topic string) (conformance.Source, error) {
-			return rocketmq.NewSource(rocketmq.SourceConfig{
-				NameServers: []string{nameServer}, Client: rocketmq.ClientConfig{Dial: via.Dial},
-				Group: group, Topics: []string{topic}, LockTimeout: lock,
-			})
-		},
-		Spoil:   func(msg *orderly.Message) { pad(msg, brokerLimit) },
-		Session: lock,
+		NewSource: sources(lock, 0),
+		// The brokers fix how long a lock lasts, so these members only trust it for all of that time, not for half.
+		NewLongSessionSource: sources(2*lock, lock),
+		Spoil:                func(msg *orderly.Message) { pad(msg, brokerLimit) },
+		Session:              lock,
 	}
 }
 

@@ -192,7 +192,7 @@ func (c countingConn) Read(p []byte) (int, error) {
 }
 
 func filters(t *testing.T, c cluster) {
-	const messages, every, size = 600, 6, 32 << 10
+	const messages, every, size = 300, 6, 64 << 10
 	tp := c.newTopic(1)
 	var read atomic.Int64
 	tagged := *tp
@@ -202,7 +202,7 @@ func filters(t *testing.T, c cluster) {
 		return countingConn{conn, &read}, err
 	}
 	byTag := tagged.join(orderly.ConsumerConfig{}, nil)
-	tp.source.Group, tp.source.SQL = uniqueName(), map[string]string{tp.name: "region = 'eu' AND n >= 590"}
+	tp.source.Group, tp.source.SQL = uniqueName(), map[string]string{tp.name: "region = 'eu' AND n >= 290"}
 	bySQL := tp.join(orderly.ConsumerConfig{}, nil)
 	byTag.awaitQueues(1)
 
@@ -223,7 +223,7 @@ func filters(t *testing.T, c cluster) {
 	if read.Load() > int64(wanted)*3/2 { // the benchmark has the figure for a quiet machine
 		t.Errorf("read %d bytes for %d", read.Load(), wanted)
 	}
-	equal(t, "what SQL selects", values(bySQL.awaitHandled(5)), []string{"590", "592", "594", "596", "598"})
+	equal(t, "what SQL selects", values(bySQL.awaitHandled(5)), []string{"290", "292", "294", "296", "298"})
 
 	tp.source.Group, tp.source.SQL[tp.name] = uniqueName(), "region == 'eu' &&"
 	if c.proxied { // which checks no filter

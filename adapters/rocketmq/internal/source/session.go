@@ -24,7 +24,7 @@ type session struct {
 	state  atomic.Pointer[sessionState]
 	cancel context.CancelFunc
 
-	topicCheck, topicWarning rate.Sometimes
+	topicWarning rate.Sometimes
 }
 
 // sessionState never changes. Without a connection conn is nil, and without a fresh list members is; err says why.
@@ -37,7 +37,7 @@ type sessionState struct {
 // startSession is in the group until inGroup ends, and keeps the connection that it has then until connected ends.
 func (m *member) startSession(connected, inGroup context.Context, addr string) *session {
 	s := &session{member: m, addr: addr}
-	s.topicCheck.Interval, s.topicWarning.Interval = refreshEvery/5, time.Minute
+	s.topicWarning.Interval = time.Minute
 	s.state.Store(&sessionState{})
 	connected, disconnect := context.WithCancel(connected)
 	inGroup, leave := context.WithCancel(inGroup)
@@ -110,11 +110,7 @@ func (s *session) keepJoined(ctx context.Context, conn *remoting.Conn) error {
 		switch {
 		case err == nil:
 			m.login.Worked()
-			unchanged := slices.Equal(members, s.state.Load().members)
 			s.publish(sessionState{conn: conn, members: members})
-			if !heartbeat && unchanged && !allocation.AllNameTopics(members) {
-				s.topicCheck.Do(func() { s.checkTopics(ctx, conn) })
-			}
 		case first || ctx.Err() != nil || !alive(conn):
 			return err
 		default: // a busy broker is no reason to lose its queues
@@ -123,7 +119,9 @@ func (s *session) keepJoined(ctx context.Context, conn *remoting.Conn) error {
 		}
 		select {
 		case <-ticker.C:
-			heartbeat = true
+			if heartbeat = true; !allocation.AllNameTopics(members) {
+				s.checkTopics(ctx, conn)
+			}
 		case <-conn.Changes():
 			heartbeat = false // among members whose topics differ, each heartbeat is announced as a change
 		case <-conn.Alive().Done():
@@ -171,7 +169,8 @@ func (s *session) checkFilters(ctx context.Context, conn *remoting.Conn) error {
 	return nil
 }
 
-// checkTopics looks for the cause of an announcement that changed no member: a heartbeat with other topics.
+// checkTopics runs just before a heartbeat. A broker keeps the topics of the group's last one, so if one of ours is
+// missing, a member without it has sent a heartbeat since we did.
 func (s *session) checkTopics(ctx context.Context, conn *remoting.Conn) {
 	m := s.member
 	theirs, err := conn.Topics(ctx, m.cfg.Group)
