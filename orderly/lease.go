@@ -22,10 +22,10 @@ type lease struct {
 
 	held     context.Context // ends when nothing more may be done for the lease
 	handlers context.Context // ends when it is lost, or once it has drained
-	intake   context.Context // ends when it begins to end
+	fetching context.Context // ends when it begins to end
 
-	admitted, drained, hurry chan struct{} // notes, of capacity 1
-	readers, saver           sync.WaitGroup
+	admitted, drained, saveEarly chan struct{} // signals, of capacity 1
+	readers, saver               sync.WaitGroup
 
 	// The consumer's lock guards these.
 	rereading, saving bool
@@ -38,24 +38,24 @@ type lease struct {
 func (c *consumer) serve(terms driver.Lease) {
 	held, release := context.WithCancelCause(context.WithoutCancel(c.stop))
 	handlers, cancelHandlers := context.WithCancelCause(held)
-	intake, stopIntake := context.WithCancel(c.stop)
+	fetching, stopFetching := context.WithCancel(c.stop)
 	l := &lease{
-		c: c, held: held, handlers: withCall(handlers, intake.Done(), 1), intake: intake,
-		admitted: make(chan struct{}, 1), drained: make(chan struct{}, 1), hurry: make(chan struct{}, 1),
+		c: c, held: held, handlers: withCall(handlers, fetching.Done(), 1), fetching: fetching,
+		admitted: make(chan struct{}, 1), drained: make(chan struct{}, 1), saveEarly: make(chan struct{}, 1),
 	}
 	l.Lease, l.gate = c.views.gate(terms, c.cfg.Logger, l.saveNow)
 	if l.ending() {
-		stopIntake()
+		stopFetching()
 	}
 	c.update(l.open)
 	l.readers.Go(l.fetch)
 
 	select {
-	case <-intake.Done():
+	case <-fetching.Done():
 	case <-l.Revoked:
 	case <-l.Lost:
 	}
-	stopIntake()
+	stopFetching()
 	freeze := func(cause error) {
 		c.update(func() { l.freeze(cause) })
 		cancelHandlers(cause)
@@ -83,7 +83,7 @@ func (c *consumer) serve(terms driver.Lease) {
 
 // ending reports whether the lease has been asked to end, whether or not serve has noticed.
 func (l *lease) ending() bool {
-	return l.intake.Err() != nil || isClosed(l.Revoked) || isClosed(l.Lost)
+	return l.fetching.Err() != nil || isClosed(l.Revoked) || isClosed(l.Lost)
 }
 
 // open, signal, freeze and close need the lock.
@@ -105,7 +105,7 @@ func (l *lease) signal(signals schedule.Signal) {
 		wake.Up(l.drained)
 	}
 	if signals&schedule.WantsSaveNow != 0 {
-		wake.Up(l.hurry)
+		wake.Up(l.saveEarly)
 	}
 	if signals&schedule.WantsSave != 0 && !l.saving && !l.frozen {
 		l.saving = true

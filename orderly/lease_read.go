@@ -11,7 +11,7 @@ import (
 
 // fetch is the main cursor. It reads until the lease begins to end.
 func (l *lease) fetch() {
-	c, ctx := l.c, l.intake
+	c, ctx := l.c, l.fetching
 	var in schedule.Input
 	var copies schedule.CopyFilter
 	for l.read(ctx, &in, l.Fetch) {

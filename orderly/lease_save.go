@@ -41,7 +41,7 @@ func (l *lease) awaitSave() bool {
 		defer timer.Stop()
 		select {
 		case <-timer.C:
-		case <-l.hurry:
+		case <-l.saveEarly:
 		case <-l.handlers.Done():
 		}
 	}

@@ -169,7 +169,7 @@ func (w *worker) giveUp(l *lease) error {
 	c, msg, cause := w.c, w.job.Messages[0], w.job.GivenUp
 	event := "orderly: message was skipped by an operator"
 	if c.cfg.DeadLetter != nil {
-		if err := c.cfg.DeadLetter(withCall(l.handlers, l.intake.Done(), msg.Attempt), msg, cause); err != nil {
+		if err := c.cfg.DeadLetter(withCall(l.handlers, l.fetching.Done(), msg.Attempt), msg, cause); err != nil {
 			return err
 		}
 		c.totals.deadLetters.Add(1)
@@ -200,7 +200,7 @@ func (w *worker) settle(outcome schedule.Outcome) {
 	c.advance()
 	for _, l := range w.leases {
 		if l.ending() {
-			c.sched.StopIntake(l.q)
+			c.sched.StopFetching(l.q)
 		}
 	}
 	c.sched.Settle(&w.job, outcome)

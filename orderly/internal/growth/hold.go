@@ -142,7 +142,9 @@ func (h *Hold) noteEnds(v View) {
 }
 
 // lacksQueues reports whether the topic has fewer queues than the mark counts. A declared count may have some out of sight.
-func (h *Hold) lacksQueues(v View) bool { return h.mark.Kind != Declared && len(v.peers) < h.mark.Count }
+func (h *Hold) lacksQueues(v View) bool {
+	return h.mark.Kind != Declared && len(v.peers) < h.mark.Count
+}
 
 // finished reports whether the queue holds nothing more that must come before the mark.
 func (h *Hold) finished(p *peer) bool {

@@ -102,7 +102,7 @@ func (s *Scheduler) admitOne(q *Queue, msg *driver.Message, hash uint64) bool {
 		return true
 	}
 	if q.ledger.read-q.savedFloor >= q.maxAhead {
-		s.hurrySave(q)
+		s.saveEarly(q)
 		return false
 	}
 	if q.ledger.read >= q.readBelow {

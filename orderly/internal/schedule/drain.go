@@ -9,7 +9,7 @@ import (
 // Drain admits nothing more, and lets only those messages start that progress cannot be saved without. It reports whether
 // work is left. Each handler that finishes changes the gaps, so call it again at WantsDrain, and now and then.
 func (s *Scheduler) Drain(q *Queue) (busy bool) {
-	s.StopIntake(q)
+	s.StopFetching(q)
 	below := int64(math.MinInt64)
 	switch {
 	case s.flushesHolds(q):
@@ -46,7 +46,7 @@ func (s *Scheduler) reachableOffset(q *Queue) int64 {
 
 // Freeze lets no more of the queue's messages start, and reports whether some still run.
 func (s *Scheduler) Freeze(q *Queue) (busy bool) {
-	s.StopIntake(q)
+	s.StopFetching(q)
 	s.setDrainLimit(q, math.MinInt64)
 	return q.running > 0
 }
@@ -54,8 +54,8 @@ func (s *Scheduler) Freeze(q *Queue) (busy bool) {
 // Draining reports whether the queue's end has begun.
 func (q *Queue) Draining() bool { return q.draining }
 
-// StopIntake begins the end of the queue: nothing more is admitted or starts, and a failure is no attempt.
-func (s *Scheduler) StopIntake(q *Queue) {
+// StopFetching begins the end of the queue: nothing more is admitted or starts, and a failure is no attempt.
+func (s *Scheduler) StopFetching(q *Queue) {
 	if !q.draining {
 		q.draining, q.drainBegan, q.drainBelow = true, s.now, math.MinInt64
 		s.dropInput(q)

@@ -42,7 +42,7 @@ func (s *Scheduler) Take(job *Job) bool {
 		k, most = s.nextKey()
 	}
 	if k == nil {
-		s.hurryReview()
+		s.reviewEarly()
 		return false
 	}
 	first, urgent := k.first, k.state == keyUrgent

@@ -72,7 +72,7 @@ func (s *Scheduler) Saved(q *Queue, c Checkpoint, stored bool) {
 	}
 	maps.DeleteFunc(q.copies, func(offset int64, _ struct{}) bool { return offset < neverRead })
 	maps.DeleteFunc(q.unreadable, func(offset int64, _ error) bool { return offset < q.saved })
-	s.hurrySave(q)
+	s.saveEarly(q)
 	if !q.inputLink.linked() {
 		s.admit(q)
 	}
@@ -90,12 +90,12 @@ func (s *Scheduler) progressed(q *Queue) {
 		s.signal(q, WantsSave)
 	}
 	if q.ledger.read-q.savedFloor >= q.maxAhead/2 {
-		s.hurrySave(q)
+		s.saveEarly(q)
 	}
 }
 
-// hurrySave asks for a save ahead of time when the queue nears MaxAhead and a save would help.
-func (s *Scheduler) hurrySave(q *Queue) {
+// saveEarly asks for a save ahead of time when the queue nears MaxAhead and a save would help.
+func (s *Scheduler) saveEarly(q *Queue) {
 	if !q.unsaved {
 		return
 	}

@@ -52,8 +52,8 @@ func (s *Scheduler) scheduleReview(q *Queue) {
 	}
 }
 
-// hurryReview is called when a worker finds nothing to take.
-func (s *Scheduler) hurryReview() {
+// reviewEarly is called when a worker finds nothing to take.
+func (s *Scheduler) reviewEarly() {
 	if r := &s.review; r.at != Never && !r.sawIdle && s.full() && s.ready.keys == 0 {
 		*r = review{at: min(r.at, s.now+reviewMin), every: reviewMin, sawIdle: true}
 	}

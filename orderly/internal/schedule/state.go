@@ -27,8 +27,8 @@ type Unfinished struct {
 	Err      error
 }
 
-// MaxFailing bounds State.Failing.
-const MaxFailing = 100
+// maxFailing bounds State.Failing.
+const maxFailing = 100
 
 // State describes the queue as it is now.
 func (s *Scheduler) State(q *Queue) State {
@@ -53,7 +53,7 @@ func (s *Scheduler) State(q *Queue) State {
 		state.Oldest = new(s.describe(oldest))
 	}
 	slices.SortFunc(failing, func(a, b *item) int { return cmp.Compare(a.offset(), b.offset()) })
-	for _, it := range failing[:min(len(failing), MaxFailing)] {
+	for _, it := range failing[:min(len(failing), maxFailing)] {
 		state.Failing = append(state.Failing, s.describe(it))
 	}
 	return state

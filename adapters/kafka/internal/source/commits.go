@@ -85,7 +85,7 @@ func (c *commits) sendLoads(ctx context.Context, batch calls[struct{}, stored]) 
 
 func (c *commits) loadFirstRuns(ctx context.Context) (*firstRuns, error) {
 	topics := c.member.topics
-	if err := topics.look(ctx); err != nil {
+	if err := topics.refresh(ctx); err != nil {
 		return nil, err
 	}
 	runs := &firstRuns{now: topics.digest()}
@@ -128,7 +128,7 @@ func (c *commits) save(ctx context.Context, o *ownership, commit commitmeta.Comm
 			c.limit.CompareAndSwap(limit, limit/2)
 			continue
 		case client.Is(err, kafkago.UnknownTopicID, kafkago.UnknownTopicOrPartition):
-			if c.member.topics.lookSoon(); c.member.topics.removed(o.queue.Topic, commit.TopicID) {
+			if c.member.topics.refreshSoon(); c.member.topics.removed(o.queue.Topic, commit.TopicID) {
 				return nil // there is nothing left to resume
 			}
 			if pause.Wait(ctx) {

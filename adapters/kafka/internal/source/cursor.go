@@ -241,11 +241,11 @@ func (c *cursor) wakePoller() {
 	}
 }
 
-// fail leaves the cursor without a broker until the next look at the topics, which also spaces out the attempts.
+// fail leaves the cursor without a broker until the next refresh of the topics, which also spaces out the attempts.
 func (c *cursor) fail(err error) {
 	c.outage.note(err)
 	c.broker = nil
-	c.f.topics.lookSoon()
+	c.f.topics.refreshSoon()
 }
 
 // The following take the fetcher's lock.

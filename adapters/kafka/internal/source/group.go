@@ -19,7 +19,7 @@ import (
 	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
-// patternEvery is how soon a new topic that matches the pattern is noticed. Each look lists all the cluster's topics.
+// patternEvery is how soon a new topic that matches the pattern is noticed. Each check lists all the cluster's topics.
 const patternEvery = 10 * time.Second
 
 // group follows franz-go's membership, and starts and ends the ownership of partitions.

@@ -26,7 +26,7 @@ func (l *lease) peers(ctx context.Context, bounds bool) ([]driver.Peer, error) {
 			return nil, err
 		}
 		if len(l.topics.Topic(name).Partitions) != known {
-			l.topics.lookSoon()
+			l.topics.refreshSoon()
 		}
 	}
 	topic := l.topics.Topic(name)

@@ -18,33 +18,33 @@ type lease struct {
 	*member
 	owner *ownership
 	begin commitmeta.Commit
-	// end revokes the lease, with a [doubt] as the cause.
+	// end revokes the lease, with a [restartCause].
 	end          context.CancelCauseFunc
 	main, second *cursor
 	meter        *meter // nil unless the strategy reads loads
 	retention    retentionWatch
 }
 
-func (doubt) Error() string { return "the position is in doubt" }
+func (restartCause) Error() string { return "the position must be checked against the log" }
 
 // serve returns once the ownership has ended and the partition is drained.
 func (m *member) serve(o *ownership) {
-	doubt := noDoubt
+	cause := noRestart
 	for pause := retry.New(retry.DefaultMin, 2*time.Second); m.running.Err() == nil; pause.Wait(o.wanted) {
 		var begin commitmeta.Commit
 		m.persist(o.wanted, "finding where to resume", func() (err error) {
-			begin, err = m.position(o.wanted, o, doubt)
+			begin, err = m.position(o.wanted, o, cause)
 			m.group.noteStart(o, err)
 			return err
 		})
 		if o.wanted.Err() != nil || m.running.Err() != nil {
 			return
 		}
-		doubt = m.serveLease(o, begin)
+		cause = m.serveLease(o, begin)
 	}
 }
 
-func (m *member) serveLease(o *ownership, begin commitmeta.Commit) doubt {
+func (m *member) serveLease(o *ownership, begin commitmeta.Commit) restartCause {
 	ctx, end := context.WithCancelCause(o.wanted)
 	defer end(nil)
 	l := &lease{member: m, owner: o, begin: begin, end: end}
@@ -62,7 +62,7 @@ func (m *member) serveLease(o *ownership, begin commitmeta.Commit) doubt {
 		Revoked: ctx.Done(), Lost: o.held.Done(),
 		Extras: driver.Extras{Fits: l.fits, Reread: l.reread, Peers: l.peers, Unread: l.main.unread, Observe: observe},
 	})
-	cause, _ := errors.AsType[doubt](context.Cause(ctx))
+	cause, _ := errors.AsType[restartCause](context.Cause(ctx))
 	return cause
 }
 

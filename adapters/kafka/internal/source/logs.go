@@ -63,7 +63,7 @@ func askLeader[A any](
 		return answer, err
 	}
 	if answer, err = pick(l.requestsTo(p.Leader)).do(ctx, queue, leaderQuestion{p.Epoch, about}); err != nil {
-		l.member.topics.lookSoon()
+		l.member.topics.refreshSoon()
 		err = fmt.Errorf("partition %v: %w", queue, err)
 	}
 	return answer, err

@@ -1,6 +1,6 @@
 // Package source is a member of a Kafka consumer group.
 //
-// franz-go keeps the connections, joins the group and decodes records. Its fetch loop is not used, because that unpacks
+// franz-go keeps the connections, joins the group and unpacks batches. Its fetch loop is not used, because that unpacks
 // a whole answer at once, which no setting can bound, and has only one cursor for a partition.
 //
 // Each assigned partition has a goroutine that finds its position (position.go) and serves a lease (lease.go). The
@@ -63,14 +63,14 @@ type member struct {
 	group    *group
 	loads    *loadWatch // nil unless the strategy reads loads
 
-	backlogNote rate.Sometimes
-	warnings    sync.Map // of *rate.Sometimes, by what failed
+	backlogWarning rate.Sometimes
+	warnings       sync.Map // of *rate.Sometimes, by what failed
 }
 
 // Run is driver.Source's Run.
 func Run(ctx context.Context, cfg Config, host driver.Host) error {
 	m := &member{cfg: cfg, host: host, log: host.Logger.With("group", cfg.Group)}
-	m.backlogNote.Interval = warnEvery
+	m.backlogWarning.Interval = warnEvery
 	m.balancer = assign.New(cfg.Strategy, assign.Config{Zone: cfg.Zone, Weight: cfg.Weight, Name: cfg.InstanceID, Logger: m.log})
 	if err := m.balancer.Err(); err != nil {
 		return err
@@ -79,10 +79,10 @@ func Run(ctx context.Context, cfg Config, host driver.Host) error {
 		m.loads = &loadWatch{member: m}
 		m.balancer.UseLoads(m.loads)
 	}
-	var die context.CancelFunc
-	m.alive, die = context.WithCancel(context.WithoutCancel(ctx))
+	var endAlive context.CancelFunc
+	m.alive, endAlive = context.WithCancel(context.WithoutCancel(ctx))
 	m.running, m.stop = context.WithCancelCause(ctx)
-	if err := m.run(die); err != nil {
+	if err := m.run(endAlive); err != nil {
 		return err
 	}
 	if cause, failed := errors.AsType[fault](context.Cause(m.running)); failed {
@@ -91,11 +91,11 @@ func Run(ctx context.Context, cfg Config, host driver.Host) error {
 	return nil
 }
 
-func (m *member) run(die context.CancelFunc) (err error) {
+func (m *member) run(endAlive context.CancelFunc) (err error) {
 	var clients []*client.Client
 	defer func() {
 		m.stop(nil)
-		die()
+		endAlive()
 		for _, c := range clients {
 			c.Close()
 		}

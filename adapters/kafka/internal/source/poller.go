@@ -63,7 +63,7 @@ type poll struct {
 }
 
 func (p *poller) run() {
-	patience := shortWait
+	partialWait := shortWait
 	for alive := p.f.alive; alive.Err() == nil; {
 		next := p.prepare()
 		if len(next.asks) == 0 {
@@ -83,11 +83,11 @@ func (p *poller) run() {
 			// The partitions of a new assignment open one by one, and burden the busy lane until this poll is over.
 			wait = min(max(next.sinceOpen, busyWait/5), idleWait)
 		} else if next.partial {
-			wait = patience
+			wait = partialWait
 		}
 		next.MaxWaitMillis = int32(wait.Milliseconds())
-		if patience = min(2*patience, busyWait); p.send(next) {
-			patience = shortWait
+		if partialWait = min(2*partialWait, busyWait); p.send(next) {
+			partialWait = shortWait
 		}
 		if p.lane == idleLane {
 			retry.Sleep(alive, time.Duration(len(next.asks))*idlePace)

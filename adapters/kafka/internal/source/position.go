@@ -9,18 +9,18 @@ import (
 	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
-// doubt is why a lease was ended while its partition stayed with this member.
-type doubt int
+// restartCause is why a lease was ended while its partition stayed with this member.
+type restartCause int
 
 const (
-	noDoubt   doubt = iota
-	replaced        // the topic has another id
-	truncated       // the log's epochs are not those that were read
-	pastEnd         // the log does not reach the position
+	noRestart restartCause = iota
+	replaced               // the topic has another id
+	truncated              // the log's epochs are not those that were read
+	pastEnd                // the log does not reach the position
 )
 
 // position returns where a lease begins, checked against the log. Anything but the saved position is saved first.
-func (m *member) position(ctx context.Context, o *ownership, doubt doubt) (commitmeta.Commit, error) {
+func (m *member) position(ctx context.Context, o *ownership, cause restartCause) (commitmeta.Commit, error) {
 	saved, err := m.commits.load(ctx, o.queue)
 	if err != nil {
 		return commitmeta.Commit{}, err
@@ -32,13 +32,13 @@ func (m *member) position(ctx context.Context, o *ownership, doubt doubt) (commi
 	log := m.log.With("partition", o.queue.String())
 	var commit commitmeta.Commit
 	switch {
-	case doubt == replaced && saved.Next < 0, saved.TopicID != (client.TopicID{}) && saved.TopicID != topic.ID:
+	case cause == replaced && saved.Next < 0, saved.TopicID != (client.TopicID{}) && saved.TopicID != topic.ID:
 		log.Error("kafka: the topic was deleted and created again; starting it at its oldest message")
 		commit, err = m.atOldest(ctx, o.queue)
 	case saved.Next < 0:
 		commit, err = m.atStart(ctx, o.queue, o.queue.ID < int(saved.firstRun.Partitions))
 	default:
-		commit, err = m.check(ctx, o.queue, saved, doubt)
+		commit, err = m.check(ctx, o.queue, saved, cause)
 	}
 	if err != nil {
 		return commit, err
@@ -72,7 +72,7 @@ func (m *member) atStart(ctx context.Context, queue driver.Queue, existed bool) 
 		}
 	}
 	if err == nil && end > first {
-		m.backlogNote.Do(func() {
+		m.backlogWarning.Do(func() {
 			m.log.Warn("kafka: the group has no saved offset for a partition that holds messages: it is new, or its offsets have expired",
 				"partition", queue.String(), "to_handle", max(end-commit.Next, 0), "passed_over", commit.Next-first)
 		})
@@ -81,7 +81,7 @@ func (m *member) atStart(ctx context.Context, queue driver.Queue, existed bool) 
 }
 
 // check returns the part of the saved position that the log still bears out.
-func (m *member) check(ctx context.Context, queue driver.Queue, saved stored, doubt doubt) (commitmeta.Commit, error) {
+func (m *member) check(ctx context.Context, queue driver.Queue, saved stored, cause restartCause) (commitmeta.Commit, error) {
 	commit, read := saved.Commit, historyOf(saved.Commit)
 	reached, valid := commit.Next, commit.Next
 	var err error
@@ -99,12 +99,12 @@ func (m *member) check(ctx context.Context, queue driver.Queue, saved stored, do
 		return commit, err
 	}
 	what := "kafka: the partition's log was cut short; resuming where it parts from what was read"
-	if valid >= reached && doubt == pastEnd {
+	if valid >= reached && cause == pastEnd {
 		what, valid = "kafka: the offset is past the end of the partition; resuming at the oldest message", -1
 	}
 	if valid >= reached {
-		if doubt == truncated {
-			commit.Epochs, commit.ReadTo = nil, 0 // or the same doubt would end the next lease too
+		if cause == truncated {
+			commit.Epochs, commit.ReadTo = nil, 0 // or the same epochs would end the next lease too
 		}
 		return commit, nil
 	}

@@ -31,7 +31,7 @@ type topics struct {
 	planned    map[string]int // if this member leads, the partition counts that it has shared out
 	firstIDs   map[string]client.TopicID
 	gone       map[string]bool
-	failure    error // of the last look
+	failure    error // of the last refresh
 }
 
 func newTopics(m *member) *topics {
@@ -48,8 +48,8 @@ func (t *topics) subscribe(topics []string) {
 	t.subscribed, t.planned = slices.Clone(topics), nil
 }
 
-// lookSoon asks for a look ahead of the next regular one.
-func (t *topics) lookSoon() { wake.Up(t.stale) }
+// refreshSoon asks for a refresh ahead of the next regular one.
+func (t *topics) refreshSoon() { wake.Up(t.stale) }
 
 func (t *topics) watch() {
 	pause := retry.New(50*time.Millisecond, time.Second)
@@ -64,7 +64,7 @@ func (t *topics) watch() {
 		case <-alive.Done():
 			return
 		}
-		if err := t.look(alive); err != nil {
+		if err := t.refresh(alive); err != nil {
 			t.member.report("looking up the topics", err)
 		}
 		t.member.fetcher.place()
@@ -88,7 +88,7 @@ func (t *topics) covered(assigned map[string]int) bool {
 	return !slices.ContainsFunc(t.names(), func(name string) bool { return assigned[name] < len(t.partitions(name)) })
 }
 
-func (t *topics) look(ctx context.Context) error {
+func (t *topics) refresh(ctx context.Context) error {
 	err := t.Refresh(ctx, t.names()...)
 	t.mu.Lock()
 	t.failure = err
@@ -142,7 +142,7 @@ func (t *topics) plan(names []string) (all []kafkago.Partition) {
 	ctx, cancel := context.WithTimeout(t.member.alive, min(client.Timeout, t.member.cfg.SessionTimeout)/3)
 	defer cancel()
 	if t.Refresh(ctx, names...) != nil {
-		t.lookSoon() // the group must not wait for the answer; it rebalances again if that differs
+		t.refreshSoon() // the group must not wait for the answer; it rebalances again if that differs
 	}
 	planned := make(map[string]int, len(names))
 	total := 0
@@ -199,7 +199,7 @@ func (t *topics) leader(queue driver.Queue) (client.Partition, error) {
 	case topic.Gone() || client.Lasting(topic.Err):
 		return client.Partition{}, topic.Err
 	case queue.ID >= len(topic.Partitions) || topic.Partitions[queue.ID].Leader < 0:
-		t.lookSoon()
+		t.refreshSoon()
 		return client.Partition{}, fmt.Errorf("partition %v has no leader", queue)
 	}
 	return topic.Partitions[queue.ID], nil
