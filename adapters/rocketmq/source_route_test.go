@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/evenkeel/evenkeel/internal/remoting"
 	"github.com/evenkeel/evenkeel/orderly"
+	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
 func TestRouteOfADeletedTopicDoesNotDecideAnAddress(t *testing.T) {
@@ -185,4 +187,41 @@ func TestMemberThatLacksATopicIsReported(t *testing.T) {
 		r.stop()
 		s.wantLogged("another member does not read the topic")
 	})
+}
+
+// After a growth, a queue waits for the others. It must wait for a broker that is down, but not for a retired one.
+func TestGrowthWaitsForAMissingBrokerUnlessItLeftLongBefore(t *testing.T) {
+	for absence, want := range map[time.Duration]int{time.Minute: 2, 2 * time.Hour: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newFakeServer(t, 0)
+			s.override(func(request *remoting.Command) *remoting.Command {
+				if request.Code != fakeRoute || request.Fields["topic"] != fakeTopic {
+					return nil
+				}
+				return fakeBody(`{"brokerDatas":[%s],"queueDatas":[{"brokerName":"a","perm":6,"readQueueNums":1},`+
+					`{"brokerName":"b","readQueueNums":1}]}`, fakeBrokerData)
+			})
+			source, err := NewSource(s.sourceConfig())
+			if err != nil {
+				t.Fatal(err)
+			}
+			ctx, stop := context.WithCancel(t.Context())
+			defer stop()
+			err = source.Run(ctx, driver.Host{Logger: s.logger(), Health: func(error) {}, Serve: func(lease driver.Lease) {
+				defer stop()
+				s.heal() // b leaves the route
+				time.Sleep(absence)
+				for range 10 { // a wait that has begun does not run out
+					if peers, err := lease.Peers(ctx, true); len(peers) != want || err != nil {
+						t.Errorf("after %v there are %d queues, want %d; the error is %v", absence, len(peers), want, err)
+						return
+					}
+					time.Sleep(10 * time.Minute)
+				}
+			}})
+			if err != nil {
+				t.Error(err)
+			}
+		})
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -13,26 +14,56 @@ import (
 	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
+// retiredAfter is how long a broker must be out of the route, with no queue waiting for it, to be taken for retired.
+const retiredAfter = time.Hour
+
+// seenBroker is a broker's part of a topic when it was last in the route.
+type seenBroker struct {
+	queues int
+	// retiredAt is zero while the broker is in the route.
+	retiredAt time.Time
+}
+
 func (s *subscription) rememberQueues(route remoting.Route) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for name, b := range s.brokers {
+		if b.retiredAt.IsZero() {
+			s.brokers[name] = seenBroker{b.queues, time.Now().Add(retiredAfter)}
+		}
+	}
 	for name, placement := range route {
-		s.queues[name] = placement.ReadQueues
+		s.brokers[name] = seenBroker{queues: placement.ReadQueues}
 	}
 }
 
-// peers implements [driver.Peers]. It includes the brokers that have left the route, which may be down.
-func (c *claim) peers(ctx context.Context, _ bool) ([]driver.Peer, error) {
-	s := c.subscription
-	s.rememberQueues(c.member.routes.Peek(c.queue.Topic, refreshEvery).Route)
+// allQueues includes those of brokers that have left the route, which may be down, and puts off their retirement.
+func (s *subscription) allQueues() (queues []driver.Queue) {
 	s.mu.Lock()
-	var peers []driver.Peer
-	for _, name := range slices.Sorted(maps.Keys(s.queues)) {
-		for id := range s.queues[name] {
-			peers = append(peers, driver.Peer{Queue: driver.Queue{Topic: s.Name, Broker: name, ID: id}, Oldest: -1, Start: -1, End: -1})
+	defer s.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(s.brokers)) {
+		b := s.brokers[name]
+		if !b.retiredAt.IsZero() {
+			if time.Now().After(b.retiredAt) {
+				delete(s.brokers, name)
+				continue
+			}
+			s.brokers[name] = seenBroker{b.queues, time.Now().Add(retiredAfter)}
+		}
+		for id := range b.queues {
+			queues = append(queues, driver.Queue{Topic: s.Name, Broker: name, ID: id})
 		}
 	}
-	s.mu.Unlock()
+	return queues
+}
+
+// peers implements [driver.Peers].
+func (c *claim) peers(ctx context.Context, _ bool) ([]driver.Peer, error) {
+	c.subscription.rememberQueues(c.member.routes.Peek(c.queue.Topic, refreshEvery).Route)
+	var peers []driver.Peer
+	for _, queue := range c.subscription.allQueues() {
+		peers = append(peers, driver.Peer{Queue: queue, Oldest: -1, Start: -1, End: -1})
+	}
 	requests, ctx := errgroup.WithContext(ctx)
 	requests.SetLimit(cluster.ParallelRequests)
 	for i := range peers {

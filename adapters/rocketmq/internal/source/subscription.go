@@ -91,12 +91,11 @@ type subscription struct {
 
 	mu                sync.Mutex
 	unmatched, warnAt int64
-	// queues has how many readable queues each broker had when it was last in the route.
-	queues map[string]int
+	brokers           map[string]seenBroker // every one that has been in the route, by name
 }
 
 func newSubscription(topic Topic, retries bool) *subscription {
-	return &subscription{Topic: topic, retries: retries, warnAt: firstFilterWarning, queues: map[string]int{}}
+	return &subscription{Topic: topic, retries: retries, warnAt: firstFilterWarning, brokers: map[string]seenBroker{}}
 }
 
 // countFiltered warns of a long run without a match. A rare tag is no fault, so each warning takes ten times the last.
