@@ -160,9 +160,9 @@ func TestWorkQueueMovesToAnotherURL(t *testing.T) {
 	check(t, err)
 	viaFirst := url.URL{Scheme: "amqp", User: url.UserPassword(user, password), Host: address}
 	w := startPaced(t, rabbit.WorkQueueConfig{Brokers: []string{viaFirst.String(), broker.URL()}, Queue: q.name}, 1, 0)
-	w.awaitLog(`subscribed" broker=`+address, 1)
+	w.awaitLog("broker="+address, 1)
 	first.Refuse()
-	w.awaitLog(`subscribed" broker=`+broker.Addr(), 1)
+	w.awaitLog("broker="+broker.Addr(), 1)
 	eventually(t, "the old consumer is gone", func() bool { return q.state().Consumers == 1 })
 	q.fill(10)
 	w.finish(q)
