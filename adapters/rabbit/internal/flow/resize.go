@@ -76,7 +76,7 @@ func (w *Window[T]) Resize(now time.Time) Step {
 	}
 	w.consumers = slices.DeleteFunc(w.consumers, func(c *Consumer) bool { return c.cancelled && c.held() == 0 })
 	want := w.target(now)
-	w.relieve(now)
+	w.giveBack(now)
 	w.shrink(now, want)
 	if step := w.grow(want); step.Add != nil {
 		return step
@@ -154,16 +154,16 @@ func (w *Window[T]) grow(want int) Step {
 
 // mayCancel waits for a quorum queue's consumer to be still, because what is in transit would be delivered again.
 func (w *Window[T]) mayCancel(c *Consumer, now time.Time) bool {
-	patience := cancelAfter
+	timeout := cancelAfter
 	if w.count.ready > 0 && w.competing {
-		patience = cancelAfterWithBacklog
+		timeout = cancelAfterWithBacklog
 	}
-	return w.cfg.Classic || w.still(c, c.retiredAt) || now.Sub(c.retiredAt) > patience+4*w.count.trip
+	return w.cfg.Classic || w.still(c, c.retiredAt) || now.Sub(c.retiredAt) > timeout+4*w.count.trip
 }
 
-// relieve gives back the deliveries that wait behind busy workers. Their consumers are cancelled first, or the broker
+// giveBack gives back the deliveries that wait behind busy workers. Their consumers are cancelled first, or the broker
 // would send them straight back.
-func (w *Window[T]) relieve(now time.Time) {
+func (w *Window[T]) giveBack(now time.Time) {
 	oldest := w.longestWaiting(now)
 	if w.overdue = oldest != nil; !w.overdue {
 		return
