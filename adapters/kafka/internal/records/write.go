@@ -4,11 +4,13 @@ package records
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
+	"fmt"
 	"hash/crc32"
 	"math/bits"
+	"sync"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evenkeel/evenkeel/orderly/driver"
@@ -37,6 +39,19 @@ const (
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+var (
+	compressors = map[kafkago.Compression]kgo.Compressor{
+		kafkago.Gzip: newCompressor(kgo.GzipCompression()), kafkago.Snappy: newCompressor(kgo.SnappyCompression()),
+		kafkago.Lz4: newCompressor(kgo.Lz4Compression()), kafkago.Zstd: newCompressor(kgo.ZstdCompression()),
+	}
+	packBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+)
+
+func newCompressor(codec kgo.CompressionCodec) kgo.Compressor {
+	c, _ := kgo.DefaultCompressor(codec) // it fails only for an unknown codec
+	return c
+}
 
 // Stamp is what lets a broker recognise a batch that it has stored already.
 type Stamp struct {
@@ -67,14 +82,15 @@ func Encode(buffer []byte, msgs []driver.Message, stamp Stamp, compression kafka
 		record.Length = length(&record)
 		batch = record.AppendTo(batch)
 	}
-	if codec := compression.Codec(); codec != nil {
-		packed := bytes.NewBuffer(make([]byte, headerSize, headerSize+len(batch)/4))
-		w := codec.NewWriter(packed)
-		_, err := w.Write(batch[headerSize:])
-		if err := errors.Join(err, w.Close()); err != nil {
-			return nil, err
+	if compression != 0 {
+		packed, _ := packBuffers.Get().(*bytes.Buffer)
+		defer packBuffers.Put(packed)
+		packed.Reset()
+		out, used := compressors[compression].Compress(packed, batch[headerSize:])
+		if used == kgo.CodecError {
+			return nil, fmt.Errorf("the %v codec failed", compression)
 		}
-		batch = append(batch[:0], packed.Bytes()...)
+		batch = append(batch[:headerSize], out...)
 	}
 	header.Length = int32(len(batch) - lengthEnd)
 	header.AppendTo(batch[:0])
