@@ -39,6 +39,8 @@ type Producer struct {
 	unreported error
 	// callbacks gathers the calls of done functions that are due. It is emptied before the lock is released.
 	callbacks []callback
+	// lastCallbacks is how many it had last, as a guess at the room that it needs.
+	lastCallbacks int
 }
 
 type sendQueue = outbox.Queue[receipt]

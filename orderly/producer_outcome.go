@@ -110,6 +110,9 @@ func (p *Producer) settled(msg *Message, r *receipt, err error, inDoubt bool) {
 	}
 	switch {
 	case r.done != nil:
+		if p.callbacks == nil {
+			p.callbacks = make([]callback, 0, p.lastCallbacks)
+		}
 		p.callbacks = append(p.callbacks, callback{r.done, result.sendError(), r.flush})
 		return
 	case r.call != nil:
@@ -136,7 +139,7 @@ func (p *Producer) startCallbacks() <-chan struct{} {
 	}
 	called := make(chan struct{})
 	go p.runCallbacks(p.callbacks, called)
-	p.callbacks = nil
+	p.callbacks, p.lastCallbacks = nil, len(p.callbacks)
 	return called
 }
 

@@ -32,12 +32,13 @@ func (b *batch[R]) add(msg *driver.Message, e *entry[R]) {
 
 // clone copies data.
 func (b *batch[R]) clone(data []byte) []byte {
-	const chunkBytes = 16 << 10
-	if len(data) == 0 || len(data) > chunkBytes/8 {
+	const smallestChunk, largestChunk = 512, 16 << 10
+	if len(data) == 0 || len(data) > largestChunk/8 {
 		return bytes.Clone(data) // keeps nil and empty apart, as Kafka does
 	}
 	if len(data) > cap(b.chunk)-len(b.chunk) {
-		b.chunk = make([]byte, 0, chunkBytes)
+		// With thousands of queues most batches are small, and each has a chunk.
+		b.chunk = make([]byte, 0, min(max(b.bytes, 2*len(data), smallestChunk), largestChunk))
 	}
 	start := len(b.chunk)
 	b.chunk = append(b.chunk, data...)
