@@ -15,6 +15,7 @@ import (
 	"github.com/evenkeel/evenkeel/core/route"
 	"github.com/evenkeel/evenkeel/orderly"
 	"github.com/evenkeel/evenkeel/orderly/driver"
+	"github.com/evenkeel/evenkeel/orderly/internal/growth"
 	"github.com/evenkeel/evenkeel/orderly/orderlytest"
 )
 
@@ -36,6 +37,8 @@ type growingTopic struct {
 	down            atomic.Bool
 	refusals, start atomic.Int64
 	asked           atomic.Int64
+	// slow is how long the queues' ends take to read.
+	slow time.Duration
 
 	mu            sync.Mutex
 	sent, handled [growthKeys]int
@@ -59,7 +62,8 @@ func (g *growingTopic) Written(ctx context.Context, _ string) (int64, error) {
 		<-ctx.Done()
 		return 0, ctx.Err()
 	}
-	return int64(len(g.broker.Messages("t"))), nil
+	time.Sleep(g.slow)
+	return int64(len(g.broker.Messages("t"))), ctx.Err()
 }
 
 func (g *growingTopic) Writer(topic string, queue int) driver.Writer {
@@ -410,7 +414,8 @@ func TestBrokerThatIsDownBlocksNoStartAndPutsOffASwitch(t *testing.T) {
 		began := time.Now()
 		p := g.producer(0)
 		g.send(p, 5)
-		equal(t, "time to start", time.Since(began), time.Second)
+		equal(t, "time to start", time.Since(began), 5*time.Second)
+		contains(t, g.log.String(), "sending without the queues' ends")
 
 		equal(t, "accepted", p.SendAsync(t.Context(), g.next(4), nil), nil)
 		g.count.Store(6)
@@ -428,6 +433,16 @@ func TestBrokerThatIsDownBlocksNoStartAndPutsOffASwitch(t *testing.T) {
 		g.send(p, 4, 5)
 		equal(t, "queue afterwards", g.lastQueueOf(5), 5)
 		g.unstick(5)
+	})
+}
+
+func TestSlowBrokerCostsAStartNoClockReading(t *testing.T) {
+	growthTest(t, 4, func(t *testing.T, g *growingTopic) {
+		g.slow = 4 * time.Second
+		g.sendOnce(5)
+		mark, marked := growth.ParseMark(growth.Strip(&g.broker.Messages("t")[0]), growth.TopicCheck("t"))
+		equal(t, "marked", marked, true)
+		equal(t, "clock", mark.Clock, 1)
 	})
 }
 

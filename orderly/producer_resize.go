@@ -16,10 +16,9 @@ const (
 	// A topic's queue count is checked this often, until so many checks in a row have found the topic idle.
 	checkEvery = 2 * time.Second
 	idleAfter  = 30
-	// These bound how long a topic's writes are held back: at the first send and after an idle spell, where a broker
-	// that is down must not delay the others much, and for a change of count.
-	startTimeout  = time.Second
-	resizeTimeout = 5 * time.Second
+	// freezeTimeout bounds how long a topic's writes are held back: at the first send, after an idle spell, and for a
+	// change of count. A broker that is merely slow must answer within it, since going on without it can cost order.
+	freezeTimeout = 5 * time.Second
 )
 
 // All in this file needs the lock. What takes a context lets go of it while it waits. A topic's checks never overlap.
@@ -30,7 +29,12 @@ func (p *Producer) startChecks(t *sendTopic) {
 		t.growing, t.growth = sink, sink.Growth(t.Name)
 		t.MarkAll, t.clock = t.growth == driver.Declared, -1-rand.Int64N(math.MaxInt32)
 	}
-	p.resumeChecks(t, p.startClock)
+	p.resumeChecks(t, func(ctx context.Context, t *sendTopic) {
+		if err := p.startClock(ctx, t); err != nil && p.life.Err() == nil {
+			p.cfg.Logger.Warn("orderly: sending without the queues' ends; if the topic has grown twice while a group lags, "+
+				"keys that moved may be handled out of order", "topic", t.Name, "error", err)
+		}
+	})
 }
 
 // use notes a send to the topic.
@@ -48,7 +52,7 @@ func (p *Producer) resumeChecks(t *sendTopic, first func(context.Context, *sendT
 		return
 	}
 	t.Freeze()
-	p.runCheck(t, startTimeout, func(ctx context.Context, t *sendTopic) {
+	p.runCheck(t, freezeTimeout, func(ctx context.Context, t *sendTopic) {
 		first(ctx, t)
 		t.Thaw()
 	})
@@ -106,7 +110,9 @@ func (p *Producer) check(ctx context.Context, t *sendTopic, atOnce bool) {
 	switch {
 	case count == used:
 		t.lastFault = ""
-		p.startClock(ctx, t)
+		ctx, cancel := context.WithTimeout(ctx, freezeTimeout)
+		defer cancel()
+		_ = p.startClock(ctx, t) // the next check tries again
 	case !confirmed:
 	case count > used && t.growth != driver.Live:
 		p.logFault(t, "orderly: the topic's queue count has changed; keys stay on their queues",
@@ -134,7 +140,7 @@ func (p *Producer) logFault(t *sendTopic, text string, err error) {
 // resize lets the writes that are under way end, and routes everything else by the new count. While a broker is down
 // it fails, and the old count stays in use.
 func (p *Producer) resize(ctx context.Context, t *sendTopic, count int) error {
-	ctx, cancel := context.WithTimeout(ctx, resizeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, freezeTimeout)
 	defer cancel()
 	// This finds a broker that is down without holding back the writes to the others.
 	if _, err := p.readClock(ctx, t); err != nil {
@@ -164,15 +170,15 @@ func (p *Producer) resize(ctx context.Context, t *sendTopic, count int) error {
 }
 
 // startClock gives the topic's marks a reading of its clock, if they have none yet.
-func (p *Producer) startClock(ctx context.Context, t *sendTopic) {
+func (p *Producer) startClock(ctx context.Context, t *sendTopic) error {
 	if t.clock >= 0 {
-		return
+		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkEvery)
-	defer cancel()
-	if clock, err := p.readClock(ctx, t); err == nil {
+	clock, err := p.readClock(ctx, t)
+	if err == nil {
 		t.clock, t.markedAt = clock, 0
 	}
+	return err
 }
 
 func (p *Producer) readClock(ctx context.Context, t *sendTopic) (int64, error) {

@@ -49,7 +49,7 @@ func (t *trial) replaceProducer() {
 }
 
 // readEndsAhead gives the sink its first answer to Written ahead of time, so nothing may be sent in between. A new
-// Producer that waits a second for that answer takes a broker to be down, and then promises less about order.
+// Producer that waits five seconds for that answer takes a broker to be down, and then promises less about order.
 func (t *trial) readEndsAhead(sink Sink) orderly.Sink {
 	growing, ok := sink.(driver.GrowingSink)
 	if !ok || growing.Growth(t.topic) == driver.Fixed {
