@@ -116,13 +116,21 @@ func startPaced(t *testing.T, cfg rabbit.WorkQueueConfig, workers int, takes tim
 	return w
 }
 
+// finish expects every message to have been handled once.
 func (w *pacedWorker) finish(q *queue) {
 	w.t.Helper()
 	w.takes.Store(0)
 	eventually(w.t, "all are handled", func() bool { return int(w.handled.Load()) >= q.sent })
 	check(w.t, w.stop())
-	if handled, again, left := w.handled.Load(), w.redelivered.Load(), q.state().Messages; int(handled) != q.sent || again > 0 || left > 0 {
-		w.t.Fatalf("of %d messages, %d were handled, %d redelivered and %d left", q.sent, handled, again, left)
+	if handled, left := w.handled.Load(), q.state().Messages; int(handled) != q.sent || left > 0 {
+		w.t.Fatalf("of %d messages, %d were handled and %d left", q.sent, handled, left)
+	}
+}
+
+func (w *pacedWorker) expectNoRedelivery() {
+	w.t.Helper()
+	if n := w.redelivered.Load(); n > 0 {
+		w.t.Fatalf("%d messages were redelivered", n)
 	}
 }
 
@@ -157,6 +165,7 @@ func TestResizeUnderLoad(t *testing.T) {
 		})
 		awaitOutstanding(2)
 		w.finish(q)
+		w.expectNoRedelivery()
 	})
 }
 
@@ -173,6 +182,7 @@ func TestRampUpRedeliversNothing(t *testing.T) {
 			return w.queueState().Window > 100
 		})
 		w.finish(q)
+		w.expectNoRedelivery()
 	})
 }
 
@@ -199,6 +209,10 @@ func TestAWindowThatNeverFillsStillShrinks(t *testing.T) {
 			return w.queueState().Window < 20
 		})
 		w.finish(q)
+		// A quorum queue takes back, unhandled, a message that is published just as a consumer is cancelled.
+		if kind == rabbit.Classic {
+			w.expectNoRedelivery()
+		}
 	})
 }
 

@@ -58,15 +58,18 @@ func run(m *testing.M) (err error) {
 	return goleak.Find(before, goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"), goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"))
 }
 
+// The cases all run at once and saturate the broker, so no other test runs beside them. Those on delivery limits and
+// windows need a broker that answers within seconds.
 func TestConformance(t *testing.T) {
-	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
-		conformance.Run(t, harness.RabbitAt(broker.URLs(), kind))
+	t.Run("Source", func(t *testing.T) {
+		onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+			conformance.Run(t, harness.RabbitAt(broker.URLs(), kind))
+		})
 	})
-}
-
-// The quorum queues have a single active consumer, and the classic ones do not.
-func TestConformanceOfQueueSource(t *testing.T) {
-	onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
-		conformance.Run(t, harness.RabbitQueuesAt(broker.URLs(), kind, kind == rabbit.Quorum))
+	// The quorum queues have a single active consumer, and the classic ones do not.
+	t.Run("QueueSource", func(t *testing.T) {
+		onBothTypes(t, func(t *testing.T, kind rabbit.QueueType) {
+			conformance.Run(t, harness.RabbitQueuesAt(broker.URLs(), kind, kind == rabbit.Quorum))
+		})
 	})
 }
