@@ -144,9 +144,11 @@ func (c *child) obey(o order) {
 // blackhole ends the process when it is healed, if it has lasted for seconds and held up nothing.
 func (c *child) blackhole() (heal func()) {
 	began, open := time.Now(), c.via.Blackhole()
+	connections := c.via.Open()
 	return sync.OnceFunc(func() {
-		if time.Since(began) > 5*time.Second && c.via.Held() == 0 {
-			exit(errors.New("the black hole held up no request"))
+		// If it caught only answers, what shows is the attempts to connect again.
+		if time.Since(began) > 5*time.Second && c.via.Held() == 0 && c.via.Open() <= connections {
+			exit(errors.New("the black hole held up nothing"))
 		}
 		open()
 	})

@@ -162,13 +162,30 @@ func cutSender(r *run, _ int, meanwhile func()) {
 	r.via.Delay(0)
 	// These requests arrive after their retries.
 	r.carryOn()
-	release := r.via.Stall()
-	r.expect("a request to be held up", func() bool { return r.via.Held() > 0 })
+	release := r.stallRequest()
 	r.sleep(100 * time.Millisecond)
 	r.via.Cut()
 	meanwhile()
 	r.carryOn()
 	release()
+}
+
+// stallRequest stalls the sender's connections, and returns once that holds up a request.
+func (r *run) stallRequest() (release func()) {
+	release, since := r.via.Stall(), time.Now()
+	r.expect("a request to be held up", func() bool {
+		if r.via.Held() > 0 {
+			return true
+		}
+		// A stall may catch only answers, and then the sender has nothing more to ask.
+		if time.Since(since) > time.Second {
+			release()
+			r.sleep(50 * time.Millisecond)
+			release, since = r.via.Stall(), time.Now()
+		}
+		return false
+	})
+	return release
 }
 
 func delay(r *run, _ int, meanwhile func()) {
