@@ -14,6 +14,18 @@ import (
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
+func ExampleNewAdmin() {
+	create := func(ctx context.Context) error {
+		admin, err := rocketmq.NewAdmin(rocketmq.AdminConfig{NameServers: []string{"localhost:9876"}})
+		if err != nil {
+			return err
+		}
+		defer admin.Close()
+		return admin.CreateTopic(ctx, "orders", rocketmq.Layout{"broker-a": 4, "broker-b": 4})
+	}
+	fmt.Println(create(context.Background()))
+}
+
 func ExampleNewSink() {
 	send := func(ctx context.Context) error {
 		sink, err := rocketmq.NewSink(rocketmq.SinkConfig{
