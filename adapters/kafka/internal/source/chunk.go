@@ -1,6 +1,7 @@
 package source
 
 import (
+	"math/bits"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,10 +17,10 @@ type chunk struct {
 	end     int64
 }
 
-// leastPooled is the least that is worth a buffer from the pool.
-const leastPooled = 64 << 10
+// chunkBuffers holds *[]byte by the power of two that their capacity rounds up to, so that none is half empty.
+var chunkBuffers [bits.UintSize]sync.Pool
 
-var chunkBuffers sync.Pool // of *[]byte
+func poolFor(size int) *sync.Pool { return &chunkBuffers[bits.Len(uint(max(size-1, 0)))] }
 
 // newChunk returns nil if the answer has no batches. It copies them, or a partition that is stuck would keep the whole
 // answer alive.
@@ -29,17 +30,11 @@ func newChunk(answer *kmsg.FetchResponseTopicPartition) *chunk {
 		return nil
 	}
 	var buffer []byte
-	if size >= leastPooled {
-		if pooled, ok := chunkBuffers.Get().(*[]byte); ok && size <= cap(*pooled) && cap(*pooled) <= 2*size {
-			buffer = (*pooled)[:0]
-		}
+	if pooled, ok := poolFor(size).Get().(*[]byte); ok && size <= cap(*pooled) {
+		buffer = (*pooled)[:0]
 	}
 	buffer = append(buffer, answer.RecordBatches...)
 	return &chunk{buffer: buffer, batches: buffer, aborted: answer.AbortedTransactions}
 }
 
-func (c *chunk) recycle() {
-	if cap(c.buffer) >= leastPooled {
-		chunkBuffers.Put(new(c.buffer))
-	}
-}
+func (c *chunk) recycle() { poolFor(cap(c.buffer)).Put(new(c.buffer)) }
