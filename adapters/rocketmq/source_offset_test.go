@@ -167,3 +167,24 @@ func TestResetThatCouldNotBeAppliedIsLogged(t *testing.T) {
 		s.wantLogged("repeat it")
 	})
 }
+
+// A broker loses some of a group's first offsets in a topic if they arrive together.
+func TestFirstSaveGoesAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 0)
+		s.inject(func(request *remoting.Command) (*remoting.Command, bool) {
+			switch {
+			case request.Code == fakeRoute && request.Fields["topic"] == fakeTopic:
+				return fakeRouteOf(fakeBroker, 6, 8, 8), true
+			case request.Code == fakeOffset:
+				return &remoting.Command{Code: fakeNoOffset}, true
+			}
+			return nil, request.Code == fakeSave
+		})
+		cfg := s.sourceConfig()
+		cfg.Start = orderly.StartNewest()
+		r := s.consume(cfg, nil)
+		s.wantSeen(fakeSave, 1)
+		r.stop()
+	})
+}

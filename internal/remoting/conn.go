@@ -49,6 +49,9 @@ type Conn struct {
 	changes  chan struct{}
 	received atomic.Uint64 // counts frames, to tell a slow request from a dead connection
 
+	firstSave    chan struct{} // a lock; see SaveOffset
+	offsetTables sync.Map      // has each topic@group that an offset was saved for
+
 	alive context.Context
 	fail  context.CancelCauseFunc
 	loops sync.WaitGroup
@@ -89,6 +92,7 @@ func (d *Dialer) dial(ctx context.Context, addr string, parent *Conn) (*Conn, er
 	c := &Conn{
 		dialer: d, addr: addr, parent: parent, raw: raw,
 		out: make(chan Command, 64), changes: make(chan struct{}, 1), waiting: map[uint32]*call{},
+		firstSave: make(chan struct{}, 1),
 	}
 	c.alive, c.fail = context.WithCancelCause(context.Background())
 	c.loops.Go(func() { c.abort(c.read(stream)) })

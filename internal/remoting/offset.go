@@ -78,9 +78,27 @@ func (c *Conn) HasSaved(ctx context.Context, group string, q Queue) (bool, error
 
 // SaveOffset stores where the group resumes the queue. The broker does not check who holds the lock.
 func (c *Conn) SaveOffset(ctx context.Context, group string, q Queue, offset int64) error {
+	// A broker makes its table for a topic and group at the first save, without a lock, so saves that arrive together
+	// can replace each other's table. Until one has succeeded, they go one at a time.
+	table := q.Topic + "@" + group
+	if _, exists := c.offsetTables.Load(table); !exists {
+		select {
+		case c.firstSave <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if _, exists = c.offsetTables.Load(table); exists {
+			<-c.firstSave
+		} else {
+			defer func() { <-c.firstSave }()
+		}
+	}
 	fields := queueFields(group, q)
 	fields["commitOffset"] = strconv.FormatInt(offset, 10)
 	_, err := c.Do(ctx, Command{Code: codeUpdateOffset, Fields: fields})
+	if err == nil {
+		c.offsetTables.LoadOrStore(table, true)
+	}
 	return err
 }
 
