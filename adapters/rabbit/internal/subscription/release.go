@@ -16,9 +16,25 @@ import (
 const (
 	// A quorum queue loses acks that come just before the channel closes. Those older than ackRisk are taken to be safe.
 	ackRisk, closePause = 5 * time.Second, 20 * time.Millisecond
-	// stillTimeout bounds each wait for deliveries in transit, and releaseTimeout the whole release.
+	// stillTimeout bounds each wait for deliveries in transit, and releaseTimeout the whole release, but for moves.
 	stillTimeout, releaseTimeout = 500 * time.Millisecond, 10 * time.Second
 )
+
+// awaitRelease returns the result of release, or hangs up on a broker that takes too long. It never cuts a move short,
+// since the broker would then drop the messages.
+func (s *Subscription) awaitRelease(done <-chan error) error {
+	for {
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(releaseTimeout):
+		}
+		if !s.moving.Load() {
+			s.conn.Abort()
+			return errors.New("the broker did not answer the closing of the channel")
+		}
+	}
+}
 
 // release sends the last acks and closes the channel. It returns why the subscription was lost, if it was.
 func (s *Subscription) release() error {
@@ -152,7 +168,9 @@ func (s *Subscription) move(chosen func(flow.Arrival[*Envelope]) bool) (moved in
 	if len(deliveries) == 0 || s.lost.Err() != nil {
 		return 0
 	}
+	s.moving.Store(true)
 	copied := s.spec.Move(deliveries)
+	s.moving.Store(false)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, d := range deliveries {

@@ -40,8 +40,8 @@ type Spec struct {
 	Budget *Budget
 	// Decode fills in all of a message but its topic, origin and envelope.
 	Decode func(*amqp.Delivery) (driver.Message, error)
-	// Move, if set, copies deliveries that are near the delivery limit to the back of the queue. It returns promptly,
-	// and says of each whether its copy is stored. It is called from many goroutines.
+	// Move, if set, copies deliveries that are near the delivery limit to the back of the queue. It gives up by
+	// itself, and says of each whether its copy is stored. It is called from many goroutines.
 	Move func([]*amqp.Delivery) []bool
 	// Arrived, if set, is told how often each redelivered message has come back.
 	Arrived func(returns int64)
@@ -75,6 +75,7 @@ type Subscription struct {
 	lose                        context.CancelCauseFunc
 	receivers                   sync.WaitGroup
 	spool                       spool
+	moving                      atomic.Bool // copies are on their way to the broker
 	warnSpool                   sync.Once
 	exchangeSeen                atomic.Pointer[time.Time] // when the dead-letter exchange was last found
 
@@ -184,13 +185,7 @@ func (s *Subscription) Serve(ctx context.Context, reopen func()) error {
 	close(served)
 	atRisk := ctx.Err() != nil && s.savedLately() && s.lost.Err() == nil
 
-	var err error
-	select {
-	case err = <-done:
-	case <-time.After(releaseTimeout):
-		s.conn.Abort()
-		err = errors.New("the broker did not answer the closing of the channel")
-	}
+	err := s.awaitRelease(done)
 	if err == nil && ctx.Err() == nil {
 		err = context.Cause(revoked)
 	} else if err != nil && atRisk {

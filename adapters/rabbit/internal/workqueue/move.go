@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// moveTimeout leaves a closing channel time for the rest of its work.
-	moveTimeout = 4 * time.Second
+	// moveTimeout is long, because at a stop the broker drops what has not been moved.
+	moveTimeout = 30 * time.Second
 	// movePause is how long nothing is tried after a failure, so that deliveries do not each wait for the next one.
 	movePause = 5 * time.Second
 )
