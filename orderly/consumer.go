@@ -51,7 +51,7 @@ func (c *consumer) start() (stop func()) {
 	c.timer.Stop()
 	done := make(chan struct{})
 	var watching sync.WaitGroup
-	watching.Go(func() { c.reportHungHandlers(done) })
+	watching.Go(func() { c.reportStalls(done) })
 	return func() {
 		c.stopWorkers()
 		c.timer.Stop()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -18,6 +19,33 @@ import (
 )
 
 func queue(id int) orderly.Queue { return orderly.Queue{Topic: "t", ID: id} }
+
+func TestQueueThatFailingKeysHoldUpIsLogged(t *testing.T) {
+	for name, c := range map[string]struct {
+		cfg     orderly.ConsumerConfig
+		tune    func(*driver.Lease)
+		stalled bool
+	}{
+		"full buffer":    {orderly.ConsumerConfig{Buffer: 4, Workers: 2}, nil, true},
+		"at MaxAhead":    {orderly.ConsumerConfig{MaxAhead: 10}, nil, true},
+		"full window":    {orderly.ConsumerConfig{}, func(l *driver.Lease) { l.Window = fakeWindow{size: 20} }, true},
+		"room in window": {orderly.ConsumerConfig{}, func(l *driver.Lease) { l.Window = fakeWindow{size: 21} }, false},
+		"room in buffer": {orderly.ConsumerConfig{}, nil, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				source := newFakeSource(1)
+				source.tune = c.tune
+				source.put(0, slices.Repeat([]string{"stuck"}, 20)...)
+				var log logBook
+				c.cfg.Logger = log.logger()
+				start(t, source, c.cfg, func(context.Context, orderly.Message) error { return orderly.Permanent(errors.New("bad row")) })
+				pass(31 * time.Second)
+				equal(t, "the warning", strings.Contains(log.String(), "hold up a whole queue"), c.stalled)
+			})
+		})
+	}
+}
 
 func TestOutageDeadLettersNothingAndABadMessageGoesAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

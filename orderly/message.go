@@ -7,7 +7,7 @@ import (
 )
 
 // Message is one message, to send or as consumed. A sender sets Topic, Key and Value, and may set Headers and Time. A
-// consumed one also has its Origin and Attempt. [driver.Message] describes each field.
+// consumed one also has its Attempt, and its place in Origin, as in Origin.Offset. [driver.Message] describes each field.
 type Message = driver.Message
 
 // Header is a named value that travels with a message: Key and Value.

@@ -3,7 +3,6 @@ package orderly
 import (
 	"slices"
 	"sync"
-	"time"
 )
 
 // pool is a consumer's workers. They are started as they are needed.
@@ -52,34 +51,4 @@ func (c *consumer) stopWorkers() {
 		c.work.Broadcast()
 	})
 	c.running.Wait()
-}
-
-// hungAfter is how often the workers are checked for a call that has not returned since the last check.
-const hungAfter = 30 * time.Second
-
-// reportHungHandlers logs the calls that hang, which nothing else would, until done is closed.
-func (c *consumer) reportHungHandlers(done <-chan struct{}) {
-	ticker := time.NewTicker(hungAfter)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-done:
-			return
-		case <-ticker.C:
-		}
-		var hung []callName
-		c.update(func() {
-			for _, w := range c.workers {
-				if w.inCall && w.seen {
-					hung = append(hung, w.name)
-				}
-				w.seen = true
-			}
-		})
-		for _, name := range hung {
-			if c.logLimit.Allow() {
-				c.cfg.Logger.Warn("orderly: a key is stuck in a handler that has not returned", name.attr())
-			}
-		}
-	}
 }

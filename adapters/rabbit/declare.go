@@ -73,7 +73,7 @@ type DeclareConfig struct {
 
 	// Discard lets Delete destroy unread messages, and pass over a group, topic or queue that does not exist.
 	Discard bool
-	// Logger is warned of each topic that Declare creates, since a mistyped name looks the same. Default slog.Default().
+	// Logger is warned of each topic and group that Declare creates, since a mistyped name looks the same. Default slog.Default().
 	Logger *slog.Logger
 }
 

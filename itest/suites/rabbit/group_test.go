@@ -265,8 +265,10 @@ func TestDelete(t *testing.T) {
 	for _, change := range []func(context.Context, rabbit.DeclareConfig) error{rabbit.Delete, rabbit.Delete, rabbit.Declare, rabbit.Declare} {
 		check(t, change(patiently(t), changed))
 	}
-	if n := strings.Count(log.String(), "created a topic"); n != 1 {
-		t.Errorf("there were %d warnings", n)
+	for _, warning := range []string{"created a topic", "created a group"} {
+		if n := strings.Count(log.String(), warning); n != 1 {
+			t.Errorf("%q was logged %d times", warning, n)
+		}
 	}
 	if err := producer.Send(patiently(t), s.messages(10, 1)...); !errors.Is(err, rabbit.ErrMismatch) || errors.Is(err, rabbit.ErrNoGroup) {
 		t.Errorf("a stale shard count gave %v", err)

@@ -59,6 +59,15 @@ func (s *Scheduler) State(q *Queue) State {
 	return state
 }
 
+// Stalled reports whether the queue can read no further, and all that it holds waits behind failing messages.
+func (q *Queue) Stalled() bool {
+	if !q.flows() || q.input == nil && !q.isFull() {
+		return false
+	}
+	keys := q.keys()
+	return len(keys) > 0 && !slices.ContainsFunc(keys, func(k *key) bool { return !k.first.failing() })
+}
+
 func (s *Scheduler) describe(it *item) Unfinished {
 	u := Unfinished{Key: bytes.Clone(it.msg.Key), Offset: it.offset(), Age: s.now - it.arrived}
 	if it.failing() {

@@ -79,7 +79,6 @@ func DeclareQueue(ctx context.Context, conn *transport.Conn, name, queueType str
 // Declare settles every figure before it makes a queue, so that a mismatch leaves no queue behind.
 func (r Request) Declare(ctx context.Context, conn *transport.Conn, log *slog.Logger) (Layout, error) {
 	l := Layout{Shards: map[string]int{}}
-	var err error
 	for _, topic := range r.Topics {
 		existed, err := exchangeExists(ctx, conn, TopicExchange(topic))
 		if err != nil {
@@ -92,8 +91,15 @@ func (r Request) Declare(ctx context.Context, conn *transport.Conn, log *slog.Lo
 			log.Warn("rabbit: created a topic that did not exist; check its name if it should have", "topic", topic, "shards", l.Shards[topic])
 		}
 	}
+	existed, err := exchangeExists(ctx, conn, GroupExchange(r.Group))
+	if err != nil {
+		return l, err
+	}
 	if l.QueueType, l.Prefetch, err = r.declareGroup(ctx, conn); err != nil {
 		return l, err
+	}
+	if !existed {
+		log.Warn("rabbit: created a group that did not exist, and that collects messages until it is deleted; check its name if it should have", "group", r.Group)
 	}
 	err = errors.Join(
 		match("group", r.Group, "Prefetch", r.Prefetch, l.Prefetch),
