@@ -225,3 +225,18 @@ func TestGrowthWaitsForAMissingBrokerUnlessItLeftLongBefore(t *testing.T) {
 		})
 	}
 }
+
+func TestRefusalsNameTheirCause(t *testing.T) {
+	for code, cause := range map[int]string{
+		remoting.TopicNotExist: "the topic does not exist",
+		remoting.NotSupported:  "check NameServers",
+		remoting.NoPermission:  "check Client.Credentials",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newFakeServer(t, 0)
+			s.answer(fakeRoute, &remoting.Command{Code: code})
+			s.consume(s.sourceConfig(), nil).stop()
+			s.wantLogged(cause)
+		})
+	}
+}

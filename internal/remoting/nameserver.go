@@ -99,7 +99,12 @@ func (n *NameServers) askOne(ctx context.Context, addr string, request Command) 
 		return nil, err
 	}
 	reply, err := conn.Do(ctx, request)
-	if err != nil {
+	switch {
+	case Refused(err, TopicNotExist):
+		return nil, fmt.Errorf("the topic does not exist, or none of its brokers is up: %w", err)
+	case Refused(err, NotSupported) && request.Code == codeRoute:
+		return nil, fmt.Errorf("this address may be a broker's, so check NameServers (the usual port is 9876): %w", err)
+	case err != nil:
 		return nil, err
 	}
 	if fromProxy(reply) {

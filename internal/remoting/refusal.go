@@ -32,6 +32,10 @@ type RefusalError struct {
 
 func (e *RefusalError) Error() string {
 	remark, _, _ := strings.Cut(e.Remark, "\n") // the second line is a link to a FAQ
+	// "Forbidden" is said of a broker or topic that is closed to everybody.
+	if Denied(e) && !strings.Contains(remark, "forbidden") {
+		remark += " (check Client.Credentials, and their rights)"
+	}
 	return fmt.Sprintf("%s answered code %d: %s", e.Addr, e.Code, remark)
 }
 

@@ -31,7 +31,7 @@ func (a *Admin) Close() { a.nameServers.Pool.Close() }
 func (a *Admin) Masters(ctx context.Context) (map[string]string, error) {
 	masters, err := a.nameServers.Masters(ctx)
 	if remoting.Refused(err, remoting.NotSupported) {
-		err = fmt.Errorf("a proxy does not manage topics, so give the name servers' own addresses: %w", err)
+		err = fmt.Errorf("NameServers must have the name servers' own addresses, not a proxy's or a broker's: %w", err)
 	}
 	return masters, err
 }
