@@ -80,8 +80,10 @@ func TestLeadersAndCoordinatorsMove(t *testing.T) {
 
 func TestSinkRidesOutRefusals(t *testing.T) {
 	codes := []kafkago.Error{
-		kafkago.NotEnoughReplicas, kafkago.RequestTimedOut, kafkago.UnknownProducerId, kafkago.OutOfOrderSequenceNumber,
-		kafkago.NotLeaderForPartition, kafkago.KafkaStorageError,
+		kafkago.NotEnoughReplicas, kafkago.RequestTimedOut, kafkago.NotLeaderForPartition, kafkago.KafkaStorageError,
+		// These raise a partition's epoch, so they come last. The embedded cluster keeps one epoch for all partitions of a
+		// producer id, unlike Kafka, and would fence another partition's retry of a batch that may be stored.
+		kafkago.UnknownProducerId, kafkago.OutOfOrderSequenceNumber,
 	}
 	roundTrips(t, len(codes), func(r *rig, fault int) <-chan struct{} {
 		refused := make(chan struct{})
