@@ -42,17 +42,24 @@ type Cluster struct {
 // Without returns the cluster less the given brokers, live or down. Plans made from it put nothing on them, and a
 // rebalance drains them. The result shares Topics with c.
 func (c *Cluster) Without(ids ...int) (*Cluster, error) {
-	known := slices.Concat(c.Brokers, c.Down)
-	for _, id := range ids {
-		if !slices.ContainsFunc(known, func(b replica.Broker) bool { return b.ID == id }) {
-			return nil, fmt.Errorf("kafka: the cluster has no broker %d; it has %v", id, idsOfBrokers(known))
-		}
+	if err := c.checkKnown(ids...); err != nil {
+		return nil, err
 	}
 	leaves := func(b replica.Broker) bool { return slices.Contains(ids, b.ID) }
 	rest := *c
 	rest.Brokers = slices.DeleteFunc(slices.Clone(c.Brokers), leaves)
 	rest.Down = slices.DeleteFunc(slices.Clone(c.Down), leaves)
 	return &rest, nil
+}
+
+func (c *Cluster) checkKnown(ids ...int) error {
+	known := idsOfBrokers(slices.Concat(c.Brokers, c.Down))
+	for _, id := range ids {
+		if !slices.Contains(known, id) {
+			return fmt.Errorf("kafka: the cluster has no broker %d; it has %v", id, known)
+		}
+	}
+	return nil
 }
 
 // PlanTopic places a new topic on the live brokers with [replica.Place], so that it is even by itself. It fails with
@@ -134,6 +141,9 @@ func (c *Cluster) PlanDrain(brokers []int, topics ...string) (Reassignment, erro
 // PlanReplace gives the replicas and leaderships of broker from, live or down, to broker to, with [replica.Replace].
 func (c *Cluster) PlanReplace(from, to int, topics ...string) (Reassignment, error) {
 	rest, err := c.Without(from)
+	if err == nil {
+		err = c.checkKnown(to)
+	}
 	if err != nil {
 		return nil, err
 	}

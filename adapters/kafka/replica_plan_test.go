@@ -127,6 +127,8 @@ func TestPlansRefuseBadInput(t *testing.T) {
 	wantAdminError(t, err, kafkago.UnknownTopicOrPartition, `though "orders" does`)
 	_, err = c.Without(9)
 	wantAdminError(t, err, nil, "no broker 9; it has [0 1 2 3]")
+	_, err = c.PlanReplace(0, 9)
+	wantAdminError(t, err, nil, "no broker 9; it has [0 1 2 3]")
 	small, _ := c.Without(0, 1)
 	_, err = small.PlanRebalance()
 	wantAdminError(t, err, nil, `partition 0 of "orders" has 3 replicas, more than the 2 brokers`)

@@ -66,6 +66,19 @@ func TestCodeMatchesBothClientsErrors(t *testing.T) {
 	}
 }
 
+func TestSASLOnAPlainListenerIsNamed(t *testing.T) {
+	cluster := kfake.MustCluster(kfake.NumBrokers(1))
+	defer cluster.Close()
+	c, err := New(Config{Brokers: cluster.ListenAddrs()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	if err := c.Translate(kerr.IllegalSaslState); !strings.Contains(err.Error(), "listener may take none") || !Is(err, kafkago.IllegalSASLState) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestKafkaGoMechanismAuthenticates(t *testing.T) {
 	cluster := kfake.MustCluster(kfake.NumBrokers(1), kfake.SeedTopics(2, "t"), kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-256", "u", "p"))
 	defer cluster.Close()

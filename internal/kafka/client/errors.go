@@ -59,6 +59,9 @@ func (c *Client) Translate(err error) error {
 	if hungUp(err) {
 		err = fmt.Errorf("the broker is down, or else: %w", err)
 	}
+	if Is(err, kafkago.IllegalSASLState) {
+		err = fmt.Errorf("SASL is set, but this listener may take none: %w", err)
+	}
 	if errors.Is(err, kgo.ErrClientClosed) {
 		return retry.Final(err)
 	}
