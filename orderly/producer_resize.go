@@ -201,7 +201,7 @@ func (t *sendTopic) updateMark(now time.Time) {
 	}
 	mark := growth.Mark{Kind: growth.Steady, Count: t.Queues(), Clock: t.clock, At: now.Unix()}
 	if t.growth == driver.Declared {
-		mark.Kind = growth.Declared
+		mark.Kind, mark.Brokers = growth.Declared, t.growing.Brokers(t.Name)
 	} else if now.Sub(t.switchedAt) < growth.Overlap {
 		mark.Kind = growth.Switched
 	}

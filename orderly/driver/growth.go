@@ -9,6 +9,8 @@ type GrowingSink interface {
 	Sink
 	// Growth says how the topic changes. It does no I/O.
 	Growth(topic string) Growth
+	// Brokers returns how many brokers the queues of a topic with [Declared] growth lie on. It does no I/O.
+	Brokers(topic string) int
 	// Written returns the sum of the end offsets of all the topic's queues, whether in use or not, as of a moment
 	// after it was called. It fails at once if some queue cannot be asked, and returns promptly when ctx ends.
 	Written(ctx context.Context, topic string) (int64, error)

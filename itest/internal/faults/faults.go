@@ -260,11 +260,14 @@ func recreateTopic(r *run, _ int, _ func()) {
 	r.expect("every message to be handled", r.allHandled)
 	defer r.tellAll(order{Blackhole: new(true)}, order{Blackhole: new(false)})()
 	r.must(r.DeleteTopic(r.ctx, r.topic, r.queues, r.group))
-	r.must(r.Client.CreateTopic(r.ctx, r.topic, queues, []string{r.group}))
-	if r.queues > queues && r.Client.NewGrownSender != nil {
-		r.replaceSender(r.Client.NewSender(r.via, r.topic, queues, r.senderLog))
+	// A RocketMQ topic keeps its queues: a broker that restarts puts the deleted messages back into those that are unused.
+	if r.Client.NewGrownSender == nil {
+		r.queues = queues
 	}
-	r.queues = queues
+	r.must(r.Client.CreateTopic(r.ctx, r.topic, r.queues, []string{r.group}))
+	if r.queues > queues {
+		r.replaceSender(r.Client.NewSender(r.via, r.topic, r.queues, r.senderLog))
+	}
 	_, before := r.check.Progress()
 	for sent := before; sent-before < min(2*before, mostToOvertake) && r.ctx.Err() == nil; _, sent = r.check.Progress() {
 		for stream := range streams {

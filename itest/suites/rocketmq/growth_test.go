@@ -43,3 +43,22 @@ func growthBehindAFilter(t *testing.T, c cluster) {
 	released.Store(true)
 	equal(t, "what is handled", values(m.awaitHandled(2)), []string{"old", "new"})
 }
+
+// The marks count four queues, and a new group can see only two.
+func TestGroupReadsOnAfterQueuesWereRemoved(t *testing.T) {
+	t.Parallel()
+	c := plain.get(t)
+	tp := c.newTopic(2)
+	send := func(value string) {
+		tp.send(tp.producer(orderly.ProducerConfig{Selector: route.Modulo}), orderly.Message{Topic: tp.name, Key: []byte("1"), Value: []byte(value)})
+	}
+	send("old")
+	must(t, c.CreateTopic(patient(t), itest.RocketMQTopic{Name: tp.name, Queues: 4}))
+	tp.sink.PreviousLayouts, tp.sink.Layout = map[string]rocketmq.Layout{tp.name: tp.sink.Layout}, c.describe(tp.name, 4).sink.Layout
+	send("new")
+	must(t, c.CreateTopic(patient(t), itest.RocketMQTopic{Name: tp.name, Queues: 2}))
+
+	m := tp.join(orderly.ConsumerConfig{}, nil)
+	equal(t, "what is handled", values(m.awaitHandled(2)), []string{"old", "new"})
+	m.awaitLogged("out of sight")
+}

@@ -11,13 +11,22 @@ import (
 // Another client, or a paused queue, never says.
 const Patience = 5 * time.Second
 
+// A declared mark may count more queues than are in sight. Either the view lacks some, or they have been removed since,
+// and nothing tells which. So the wait for them is bounded: by how old a view can be, or by a long outage if a whole
+// broker is missing.
+const (
+	MissingQueuesWait = 20 * time.Second
+	MissingBrokerWait = time.Hour
+)
+
 // ErrHidden says that a queue to wait for may be missing from the list.
 var ErrHidden = errors.New("some of the topic's queues are out of sight; their broker may be down")
 
 // View is where the group stood in each queue of a topic.
 type View struct {
-	Bounds bool // the peers' Start and End are set
-	peers  []peer
+	Bounds  bool // the peers' Start and End are set
+	peers   []peer
+	brokers int
 }
 
 type peer struct {
@@ -29,7 +38,9 @@ type peer struct {
 // NewView reads a source's answer.
 func NewView(topic string, peers []driver.Peer, bounds bool) View {
 	v, check := View{Bounds: bounds, peers: make([]peer, len(peers))}, TopicCheck(topic)
+	brokers := map[string]bool{}
 	for i, p := range peers {
+		brokers[p.Queue.Broker] = true
 		v.peers[i] = peer{queue: p.Queue, oldest: p.Oldest, end: -1, Routing: ParseRouting(p.Routing)}
 		if bounds {
 			// What retention has removed will never be handled.
@@ -39,6 +50,7 @@ func NewView(topic string, peers []driver.Peer, bounds bool) View {
 			v.peers[i].Routing = Routing{Read: true, Count: head.Count, At: head.At, Clock: max(head.Clock, 0), Held: true}
 		}
 	}
+	v.brokers = len(brokers)
 	return v
 }
 
@@ -104,7 +116,7 @@ func (h *Hold) Judge(v View, now time.Time) (ended bool, waitsFor []driver.Queue
 	switch {
 	case h.changed:
 		t.clock, t.clockAt, t.waiting = max(t.clock, h.clock), h.Offset, true
-		if h.mark.Kind == Declared && len(v.peers) < h.mark.Count {
+		if h.awaitsHidden(v, now) {
 			return false, unfinished, ErrHidden
 		}
 		if len(unfinished) > 0 {
@@ -139,6 +151,23 @@ func (h *Hold) noteEnds(v View) {
 	if h.clock > 0 && (whole && h.clock > clock || h.lacksQueues(v)) {
 		h.clock = -h.clock
 	}
+}
+
+// awaitsHidden reports whether to wait for queues that a declared mark counts and the view lacks. The time runs on from
+// mark to mark, or each Producer that used the count would cost another wait.
+func (h *Hold) awaitsHidden(v View, now time.Time) bool {
+	t := h.tracker
+	if h.mark.Kind != Declared || len(v.peers) >= h.mark.Count {
+		t.hiddenCount = 0
+		return false
+	}
+	if t.hiddenCount != h.mark.Count {
+		t.hiddenCount, t.hiddenSince = h.mark.Count, now
+	}
+	if v.brokers < h.mark.Brokers {
+		return now.Sub(t.hiddenSince) < MissingBrokerWait
+	}
+	return now.Sub(t.hiddenSince) < MissingQueuesWait
 }
 
 // lacksQueues reports whether the topic has fewer queues than the mark counts. A declared count may have some out of sight.

@@ -23,6 +23,8 @@ type Mark struct {
 	Clock int64
 	// At is when the message was written, in Unix seconds. Only spans as long as Overlap are judged by it.
 	At int64
+	// Brokers is how many brokers the queues lie on. Only a declared mark has it.
+	Brokers int
 }
 
 // Kind is what a mark's Producer knows of a change.
@@ -41,7 +43,10 @@ func (m Mark) Text(topic string) []byte {
 	for _, field := range []int64{int64(m.Count), m.Clock, m.At} {
 		text = append(strconv.AppendInt(text, field, 36), '.')
 	}
-	return strconv.AppendInt(text, TopicCheck(topic), 36)
+	if text = strconv.AppendInt(text, TopicCheck(topic), 36); m.Kind == Declared {
+		text = strconv.AppendInt(append(text, '.'), int64(m.Brokers), 36)
+	}
+	return text
 }
 
 // TopicCheck tells a topic's own marks from those that another client has copied into it.
@@ -54,8 +59,12 @@ func ParseMark(text []byte, check int64) (Mark, bool) {
 	if len(text) < 2 || len(text) > 128 || text[0] != '1' {
 		return Mark{}, false
 	}
-	var fields [4]int64
-	for i, rest := 0, text[2:]; i < len(fields); i++ {
+	var fields [5]int64
+	present := len(fields)
+	if Kind(text[1]) != Declared {
+		present--
+	}
+	for i, rest := 0, text[2:]; i < present; i++ {
 		var field []byte
 		var err error
 		field, rest, _ = bytes.Cut(rest, []byte("."))
@@ -63,7 +72,7 @@ func ParseMark(text []byte, check int64) (Mark, bool) {
 			return Mark{}, false
 		}
 	}
-	m := Mark{Kind: Kind(text[1]), Count: int(fields[0]), Clock: fields[1], At: fields[2]}
+	m := Mark{Kind: Kind(text[1]), Count: int(fields[0]), Clock: fields[1], At: fields[2], Brokers: int(min(max(fields[4], 0), math.MaxInt32))}
 	known := m.Kind == Steady || m.Kind == Switched || m.Kind == Declared
 	return m, known && fields[0] > 0 && fields[0] <= math.MaxInt32 && m.Clock != 0 && m.At > 0 && fields[3] == check
 }

@@ -13,9 +13,9 @@ import (
 func TestGoldenMarks(t *testing.T) {
 	// XXH64("abc") ends in 0x70999, which is 9vvd in base 36.
 	for text, mark := range map[string]growth.Mark{
-		"1s6.1.s44we8.9vvd":        {Kind: growth.Steady, Count: 6, Clock: 1, At: 1_700_000_000},
-		"1c3uw.gjdgxs.s44we8.9vvd": {Kind: growth.Switched, Count: 5000, Clock: 1e9, At: 1_700_000_000},
-		"1do.-zik0zj.s44we8.9vvd":  {Kind: growth.Declared, Count: 24, Clock: -math.MaxInt32, At: 1_700_000_000},
+		"1s6.1.s44we8.9vvd":         {Kind: growth.Steady, Count: 6, Clock: 1, At: 1_700_000_000},
+		"1c3uw.gjdgxs.s44we8.9vvd":  {Kind: growth.Switched, Count: 5000, Clock: 1e9, At: 1_700_000_000},
+		"1do.-zik0zj.s44we8.9vvd.3": {Kind: growth.Declared, Count: 24, Clock: -math.MaxInt32, At: 1_700_000_000, Brokers: 3},
 	} {
 		if got := string(mark.Text("abc")); got != text {
 			t.Errorf("%+v is written as %s, want %s", mark, got, text)

@@ -23,6 +23,9 @@ type Tracker struct {
 	// clock becomes routing.Clock once the queue is finished up to clockAt, the last mark that others may wait to hear of.
 	clock, clockAt int64
 	waiting        bool
+	// hiddenCount is the count of the last marks if some of those queues are out of sight, as they are since hiddenSince.
+	hiddenCount int
+	hiddenSince time.Time
 }
 
 // NewTracker starts from what the last owner saved.

@@ -21,6 +21,15 @@ func (s *Sink) Growth(topic string) driver.Growth {
 	return driver.Fixed
 }
 
+// Brokers implements [driver.GrowingSink].
+func (s *Sink) Brokers(topic string) int {
+	_, layout, err := s.resolve(topic)
+	if err != nil {
+		return 0
+	}
+	return len(layout.Counts)
+}
+
 // Written implements [driver.GrowingSink].
 func (s *Sink) Written(ctx context.Context, topic string) (int64, error) {
 	sum, err := s.written(ctx, topic)
