@@ -28,8 +28,8 @@ const (
 
 	// Bounds of a partition's share of the budget, and of one answer.
 	leastShare  = 16 << 10
-	mostShare   = 2 << 20
-	mostInReply = 8 << 20
+	mostShare   = 4 << 20
+	mostInReply = 16 << 20
 
 	// followFor is how long a follower is read before its leader is asked again, and shunned after it has failed.
 	followFor = 30 * time.Second
@@ -124,12 +124,14 @@ func (p *poller) prepare() *poll {
 	if f.cfg.Zone != "" && time.Now().After(f.shunFollowers) {
 		next.Rack = f.topics.SpellRack(f.cfg.Zone)
 	}
+	// A broker fills what is asked for with the start of one more batch, which is of no use.
+	wholeBatches := max(share-share%max(p.largest, 1), p.largest)
 	for i, a := range next.asks {
 		if i == 0 || a.queue.Topic != next.asks[i-1].queue.Topic {
 			next.Topics = append(next.Topics, kmsg.FetchRequestTopic{Topic: a.queue.Topic, TopicID: a.lease.begin.TopicID})
 		}
 		part := kmsg.NewFetchRequestTopicPartition()
-		part.Partition, part.FetchOffset, part.PartitionMaxBytes = int32(a.queue.ID), a.from, int32(max(share, p.largest))
+		part.Partition, part.FetchOffset, part.PartitionMaxBytes = int32(a.queue.ID), a.from, int32(wholeBatches)
 		part.CurrentLeaderEpoch, part.LastFetchedEpoch = a.leader.Epoch, a.history.at(a.from-1)
 		topic := &next.Topics[len(next.Topics)-1]
 		topic.Partitions = append(topic.Partitions, part)
