@@ -44,6 +44,8 @@ type Sink struct {
 	messageBytes int
 }
 
+var _ driver.GrowingSink = (*Sink)(nil)
+
 // NewSink checks the configuration. The Sink connects at the first send, and must be closed.
 func NewSink(cfg SinkConfig) (*Sink, error) {
 	cluster, err := client.Config{Brokers: cfg.Brokers, TLS: cfg.TLS, SASL: cfg.SASL, ClientID: cfg.ClientID, Dial: cfg.Dial}.Clean()
