@@ -78,12 +78,12 @@ func stuckKeyHoldsOnlyItself(t *trial) {
 }
 
 func stuckQueueIsBounded(t *trial) {
-	const workers, flood = 8, 3000
+	const workers, buffer, flood = 8, 64, 3000
 	stuck, others := keyRange(0, 2, 100), keyRange(1, 2, 10)
 	var fixed atomic.Bool
 	t.send(stuck, flood/len(stuck))
 	m := t.join(role{
-		cfg: orderly.ConsumerConfig{Workers: workers, Buffer: 64},
+		cfg: orderly.ConsumerConfig{Workers: workers, Buffer: buffer},
 		work: func(_ context.Context, _ *member, msg orderly.Message) error {
 			if even := msg.Key[len(msg.Key)-1]%2 == 0; even && !fixed.Load() {
 				return errOnPurpose
@@ -96,7 +96,8 @@ func stuckQueueIsBounded(t *trial) {
 		t.send(others, 10)
 		t.awaitAllBut(flood)
 		for _, q := range m.monitor.Snapshot() {
-			if held := q.Buffered + q.InFlight; held > q.Window+workers || held >= flood {
+			// The queue that is assigned first can fill the whole buffer before the next one makes its window smaller.
+			if held := q.Buffered + q.InFlight; held > max(q.Window, buffer)+workers || held >= flood {
 				t.fatalf("queue %v holds %d messages, with a window of %d", q.Queue, held, q.Window)
 			}
 		}
