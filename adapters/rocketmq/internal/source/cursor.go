@@ -14,7 +14,7 @@ import (
 
 const (
 	// A broker gives 32 messages a pull, so a backlog is read with several pulls at once, within these bounds.
-	maxPulls, maxFetchBytes = 16, 1 << 20
+	maxPulls, maxFetchBytes = 16, 4 << 20
 	// maxPullMessages is above the broker's default cap, for brokers on which that was raised.
 	maxPullMessages = 1024
 	// assumedSize stands for the size of a message until one has been read.
@@ -118,7 +118,10 @@ func (c *cursor) decode(b *batch, result remoting.PullResult) (whole bool, _ err
 		}
 		b.bytes, b.records = b.bytes+len(record.Body)+len(record.Properties), b.records+1
 		msg := driver.Message{Topic: c.name.Topic, Origin: driver.Origin{Broker: c.name.Broker, Queue: c.name.ID}}
-		redelivery := codec.Decode(&msg, detach(record))
+		if 2*len(record.Body) < len(result.Records) {
+			record = detach(record)
+		}
+		redelivery := codec.Decode(&msg, record)
 		if redelivery.SentAgain && c.shouldLookBack(record, result.Oldest) {
 			return false, nil
 		}
@@ -140,7 +143,7 @@ func (c *cursor) decode(b *batch, result remoting.PullResult) (whole bool, _ err
 	return true, nil
 }
 
-// detach copies a record out of its pull, all of which one waiting message would otherwise keep in memory.
+// detach copies a small record out of its pull, all of which one waiting message would otherwise keep in memory.
 func detach(record remoting.Record) remoting.Record {
 	n, own := len(record.Body), slices.Concat(record.Body, record.Properties)
 	record.Body, record.Properties = own[:n:n], own[n:]
