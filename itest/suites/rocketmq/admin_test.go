@@ -28,17 +28,33 @@ func adminCalls(t *testing.T, c cluster) {
 	must(t, admin.CreateTopic(ctx, tp.name, tp.sink.Layout))
 	must(t, admin.CreateTopic(ctx, tp.name, tp.sink.Layout))
 	wantError(t, admin.CreateTopic(ctx, tp.name, rocketmq.Layout{"broker-a": 4}), "has 3 queues, not 4")
-	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(6, 1)...)
+	sendAndAwaitIndex(t, c, tp)
 
 	// The route of a topic that only the broker has deleted does not stand in the way of a new one.
 	c.do(c.dial(c.BrokerAddrs()[0]), remoting.DeleteTopicCommand(tp.name))
 	tp.sink.Layout["broker-a"] = 5
 	must(t, admin.CreateTopic(ctx, tp.name, tp.sink.Layout))
-	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(6, 1)...)
+	sendAndAwaitIndex(t, c, tp)
 
 	// A broker's report that was under way can bring the route back for a while, so the broker has the last word.
 	must(t, admin.DeleteTopic(ctx, tp.name))
 	wantError(t, tp.producer(orderly.ProducerConfig{}).Send(ctx, orderly.Message{Topic: tp.name}), "not exist")
+}
+
+// sendAndAwaitIndex leaves the topic safe to delete. A broker indexes messages after it has acknowledged them, and its
+// JVM crashes if their topic is deleted at that moment.
+func sendAndAwaitIndex(t *testing.T, c cluster, tp *topic) {
+	msgs, broker := tp.numbered(6, 1), c.dial(c.BrokerAddrs()[0])
+	tp.send(tp.producer(orderly.ProducerConfig{}), msgs...)
+	await(t, "the broker to index the messages", func() bool {
+		var indexed int64
+		for id := range tp.sink.Layout["broker-a"] {
+			end, err := broker.EndOffset(patient(t), remoting.Queue{Topic: tp.name, BrokerName: "broker-a", ID: id})
+			must(t, err)
+			indexed += end
+		}
+		return indexed >= int64(len(msgs))
+	})
 }
 
 func TestOrdersExample(t *testing.T) {
