@@ -58,14 +58,7 @@ func (r *RocketMQ) tellMaster(ctx context.Context, broker string, commands ...re
 	if err != nil {
 		return err
 	}
-	err = r.askBroker(ctx, master, func(conn *remoting.Conn) error {
-		for _, command := range commands {
-			if _, err := conn.Do(ctx, command); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	err = r.askBroker(ctx, master, func(conn *remoting.Conn) error { return conn.DoAll(ctx, commands...) })
 	if _, refused := errors.AsType[*remoting.RefusalError](err); refused {
 		return backoff.Permanent(err)
 	}

@@ -55,8 +55,7 @@ func newGrowingTopic(t *testing.T, queues int64) *growingTopic {
 }
 
 func (g *growingTopic) Queues(context.Context, string) (int, error) { return int(g.count.Load()), nil }
-func (g *growingTopic) Brokers(string) int                          { return 0 }
-func (g *growingTopic) Growth(string) driver.Growth                 { return driver.Live }
+func (g *growingTopic) Growth(string) driver.Growth                 { return driver.Growth{Kind: driver.Live} }
 
 func (g *growingTopic) Written(ctx context.Context, _ string) (int64, error) {
 	if g.down.Load() {

@@ -25,9 +25,9 @@ const (
 
 // startChecks is called once, before anything is written to the topic.
 func (p *Producer) startChecks(t *sendTopic) {
-	if sink, ok := p.sink.(driver.GrowingSink); ok && sink.Growth(t.Name) != driver.Fixed {
+	if sink, ok := p.sink.(driver.GrowingSink); ok && sink.Growth(t.Name).Kind != driver.Fixed {
 		t.growing, t.growth = sink, sink.Growth(t.Name)
-		t.MarkAll, t.clock = t.growth == driver.Declared, -1-rand.Int64N(math.MaxInt32)
+		t.MarkAll, t.clock = t.growth.Kind == driver.Declared, -1-rand.Int64N(math.MaxInt32)
 	}
 	p.resumeChecks(t, func(ctx context.Context, t *sendTopic) {
 		if err := p.startClock(ctx, t); err != nil && p.life.Err() == nil {
@@ -114,7 +114,7 @@ func (p *Producer) check(ctx context.Context, t *sendTopic, atOnce bool) {
 		defer cancel()
 		_ = p.startClock(ctx, t) // the next check tries again
 	case !confirmed:
-	case count > used && t.growth != driver.Live:
+	case count > used && t.growth.Kind != driver.Live:
 		p.logFault(t, "orderly: the topic's queue count has changed; keys stay on their queues",
 			errors.New("a new Producer would move them, unless ProducerConfig.Queues is set"))
 	default:
@@ -200,8 +200,8 @@ func (t *sendTopic) updateMark(now time.Time) {
 		return
 	}
 	mark := growth.Mark{Kind: growth.Steady, Count: t.Queues(), Clock: t.clock, At: now.Unix()}
-	if t.growth == driver.Declared {
-		mark.Kind, mark.Brokers = growth.Declared, t.growing.Brokers(t.Name)
+	if t.growth.Kind == driver.Declared {
+		mark.Kind, mark.Brokers = growth.Declared, t.growth.Brokers
 	} else if now.Sub(t.switchedAt) < growth.Overlap {
 		mark.Kind = growth.Switched
 	}

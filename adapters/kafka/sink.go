@@ -88,10 +88,7 @@ func (s *Sink) Queues(ctx context.Context, topic string) (int, error) {
 func (s *Sink) Writer(topic string, queue int) driver.Writer { return s.inner.Writer(topic, queue) }
 
 // Growth is for a Producer to call: partitions can be added at any time.
-func (s *Sink) Growth(string) driver.Growth { return driver.Live }
-
-// Brokers is for a Producer to call, though not for a topic that grows as Kafka's do.
-func (s *Sink) Brokers(string) int { return 0 }
+func (s *Sink) Growth(string) driver.Growth { return driver.Growth{Kind: driver.Live} }
 
 // Written is for a Producer to call.
 func (s *Sink) Written(ctx context.Context, topic string) (int64, error) {

@@ -26,6 +26,7 @@ const (
 	fakeHeartbeat, fakeLeave, fakeMembers = 34, 35, 38
 	fakeLock, fakeUnlock                  = 41, 42
 	fakeSearch, fakeAllOffsets, fakeSync  = 29, 43, 310
+	fakeStatus, fakeEnd                   = 28, 30
 	fakeCreateTopic, fakeAllTopics        = 17, 21
 	fakeMembersChanged, fakeSubscriptions = 40, 203
 	fakeRoute, fakeCluster, fakeSendBatch = 105, 106, 320

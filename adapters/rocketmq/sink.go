@@ -81,9 +81,6 @@ func (s *Sink) Writer(topic string, queue int) driver.Writer { return s.inner.Wr
 // Growth implements [driver.GrowingSink].
 func (s *Sink) Growth(topic string) driver.Growth { return s.inner.Growth(topic) }
 
-// Brokers implements [driver.GrowingSink].
-func (s *Sink) Brokers(topic string) int { return s.inner.Brokers(topic) }
-
 // Written implements [driver.GrowingSink].
 func (s *Sink) Written(ctx context.Context, topic string) (int64, error) {
 	return s.inner.Written(ctx, topic)

@@ -201,3 +201,34 @@ func TestBrokerThatStopsIsNotTakenForOneWithoutTheTopic(t *testing.T) {
 		s.wantIntercepted(fakeCluster)
 	})
 }
+
+func TestWrittenWaitsForTheBrokersIndex(t *testing.T) {
+	for name, c := range map[string]struct {
+		lag     time.Duration
+		refusal int
+	}{
+		"a broker under traffic": {lag: 3 * time.Second},
+		"a proxy":                {lag: 900 * time.Millisecond, refusal: remoting.NotSupported},
+		"an ACL":                 {lag: 900 * time.Millisecond, refusal: remoting.NoPermission},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, start := newFakeServer(t, 0), time.Now()
+				s.override(func(request *remoting.Command) *remoting.Command {
+					switch now := time.Since(start); {
+					case request.Code == fakeStatus && c.refusal != 0:
+						return &remoting.Command{Code: c.refusal}
+					case request.Code == fakeStatus: // the log grows by a byte a nanosecond, so the index is always behind
+						return fakeBody(`{"table":{"commitLogMaxOffset":"%d","dispatchBehindBytes":"%d"}}`, time.Hour+now, c.lag)
+					case request.Code == fakeEnd:
+						return &remoting.Command{Fields: remoting.Fields{"offset": map[bool]string{false: "0", true: "7"}[now >= c.lag]}}
+					}
+					return nil
+				})
+				if written, err := s.sink(Layout{"a": 1}).Written(t.Context(), fakeTopic); written != 7 || err != nil {
+					t.Errorf("got %d and %v, want 7", written, err)
+				}
+			})
+		})
+	}
+}

@@ -122,6 +122,16 @@ func (c *Conn) Do(ctx context.Context, request Command) (*Command, error) {
 	return c.start(ctx, request, 0, nil).result(ctx)
 }
 
+// DoAll sends the requests in turn, until one fails.
+func (c *Conn) DoAll(ctx context.Context, requests ...Command) error {
+	for _, request := range requests {
+		if _, err := c.Do(ctx, request); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (c *call) result(ctx context.Context) (*Command, error) {
 	defer c.end()
 	reply, err := c.wait(ctx, nil)

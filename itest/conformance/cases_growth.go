@@ -52,7 +52,7 @@ func (t *trial) replaceProducer() {
 // Producer that waits five seconds for that answer takes a broker to be down, and then promises less about order.
 func (t *trial) readEndsAhead(sink Sink) orderly.Sink {
 	growing, ok := sink.(driver.GrowingSink)
-	if !ok || growing.Growth(t.topic) == driver.Fixed {
+	if !ok || growing.Growth(t.topic).Kind == driver.Fixed {
 		return sink
 	}
 	ctx, cancel := t.patient()

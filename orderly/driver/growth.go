@@ -9,19 +9,25 @@ type GrowingSink interface {
 	Sink
 	// Growth says how the topic changes. It does no I/O.
 	Growth(topic string) Growth
-	// Brokers returns how many brokers the queues of a topic with [Declared] growth lie on. It does no I/O.
-	Brokers(topic string) int
 	// Written returns the sum of the end offsets of all the topic's queues, whether in use or not, as of a moment
-	// after it was called. It fails at once if some queue cannot be asked, and returns promptly when ctx ends.
+	// after it was called: every message that was acknowledged by then counts. It fails at once if some queue
+	// cannot be asked, and returns promptly when ctx ends.
 	Written(ctx context.Context, topic string) (int64, error)
 }
 
 // Growth is how a topic's queues change.
-type Growth int
+type Growth struct {
+	Kind GrowthKind
+	// Brokers is how many brokers the queues lie on. Only [Declared] growth has it.
+	Brokers int
+}
+
+// GrowthKind says when a topic's queues change.
+type GrowthKind int
 
 const (
 	// Fixed means that they do not. Nothing is marked, and a Producer keeps its first count.
-	Fixed Growth = iota
+	Fixed GrowthKind = iota
 	// Live means that they may at any time, as on Kafka. A Producer follows [Sink.Queues] and marks the first message
 	// of each batch. The source must store [Progress.Routing].
 	Live

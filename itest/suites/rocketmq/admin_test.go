@@ -28,33 +28,19 @@ func adminCalls(t *testing.T, c cluster) {
 	must(t, admin.CreateTopic(ctx, tp.name, tp.sink.Layout))
 	must(t, admin.CreateTopic(ctx, tp.name, tp.sink.Layout))
 	wantError(t, admin.CreateTopic(ctx, tp.name, rocketmq.Layout{"broker-a": 4}), "has 3 queues, not 4")
-	sendAndAwaitIndex(t, c, tp)
+	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(6, 1)...)
 
 	// The route of a topic that only the broker has deleted does not stand in the way of a new one.
-	c.do(c.dial(c.BrokerAddrs()[0]), remoting.DeleteTopicCommand(tp.name))
+	broker := c.dial(c.BrokerAddrs()[0])
+	must(t, broker.AwaitIndex(ctx))
+	c.do(broker, remoting.DeleteTopicCommand(tp.name))
 	tp.sink.Layout["broker-a"] = 5
 	must(t, admin.CreateTopic(ctx, tp.name, tp.sink.Layout))
-	sendAndAwaitIndex(t, c, tp)
+	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(6, 1)...)
 
 	// A broker's report that was under way can bring the route back for a while, so the broker has the last word.
 	must(t, admin.DeleteTopic(ctx, tp.name))
 	wantError(t, tp.producer(orderly.ProducerConfig{}).Send(ctx, orderly.Message{Topic: tp.name}), "not exist")
-}
-
-// sendAndAwaitIndex leaves the topic safe to delete. A broker indexes messages after it has acknowledged them, and its
-// JVM crashes if their topic is deleted at that moment.
-func sendAndAwaitIndex(t *testing.T, c cluster, tp *topic) {
-	msgs, broker := tp.numbered(6, 1), c.dial(c.BrokerAddrs()[0])
-	tp.send(tp.producer(orderly.ProducerConfig{}), msgs...)
-	await(t, "the broker to index the messages", func() bool {
-		var indexed int64
-		for id := range tp.sink.Layout["broker-a"] {
-			end, err := broker.EndOffset(patient(t), remoting.Queue{Topic: tp.name, BrokerName: "broker-a", ID: id})
-			must(t, err)
-			indexed += end
-		}
-		return indexed >= int64(len(msgs))
-	})
 }
 
 func TestOrdersExample(t *testing.T) {

@@ -44,6 +44,36 @@ func growthBehindAFilter(t *testing.T, c cluster) {
 	equal(t, "what is handled", values(m.awaitHandled(2)), []string{"old", "new"})
 }
 
+// writtenCountsEverySend asks while the broker is still making the index files of many new queues.
+func writtenCountsEverySend(t *testing.T, c cluster) {
+	for range 3 {
+		tp := c.newTopic(32)
+		sink, err := rocketmq.NewSink(tp.sink)
+		must(t, err)
+		t.Cleanup(func() { _ = sink.Close() })
+		msgs := tp.numbered(32, 300)
+		tp.send(tp.producer(orderly.ProducerConfig{Selector: route.Modulo}), msgs...)
+		written, err := sink.Written(patient(t), tp.name)
+		if must(t, err); written != int64(len(msgs)) {
+			t.Errorf("the queues' ends add up to %d after %d messages were acknowledged", written, len(msgs))
+		}
+	}
+}
+
+// writtenThroughTheProxy, which does not say how far the broker has indexed.
+func writtenThroughTheProxy(t *testing.T, c cluster) {
+	tp := c.newTopic(2)
+	sink, err := rocketmq.NewSink(tp.sink)
+	must(t, err)
+	t.Cleanup(func() { _ = sink.Close() })
+	tp.send(tp.producer(orderly.ProducerConfig{}), tp.numbered(6, 1)...)
+	await(t, "the queues' ends to add up to 6", func() bool {
+		written, err := sink.Written(patient(t), tp.name)
+		must(t, err)
+		return written == 6
+	})
+}
+
 // The marks count four queues, and a new group can see only two.
 func TestGroupReadsOnAfterQueuesWereRemoved(t *testing.T) {
 	t.Parallel()

@@ -30,6 +30,7 @@ func TestVersions(t *testing.T) {
 	cases := map[string]func(*testing.T, cluster){
 		"RecreatedTopic": recreatedTopic, "Start": startPositions, "Filters": filters, "Unreadable": unreadableRecord,
 		"Operator": operatorsTools, "AddedTopic": addedTopic, "GrowthBehindAFilter": growthBehindAFilter, "Admin": adminCalls,
+		"Written": writtenCountsEverySend,
 	}
 	for version, l := range map[string]*lazyCluster{oldest: old, newest: recent} {
 		t.Run(version, func(t *testing.T) {
@@ -50,6 +51,7 @@ func TestVersions(t *testing.T) {
 					run("Proxy", true, throughTheProxy)
 					run("ProxyStart", true, startPositions)
 					run("ProxyFilters", true, filters)
+					run("ProxyWritten", true, writtenThroughTheProxy)
 				}
 			})
 			t.Run("Conformance", func(t *testing.T) { conform(t, l.get(t)) })

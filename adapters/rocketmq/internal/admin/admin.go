@@ -139,7 +139,7 @@ func (a *Admin) DeleteTopic(ctx context.Context, topic string) error {
 		if placement.Master == "" {
 			return fmt.Errorf("broker %q has no live master", broker)
 		}
-		if err := a.do(ctx, placement.Master, remoting.DeleteTopicCommand(topic)); err != nil {
+		if err := a.deleteOnBroker(ctx, placement.Master, topic); err != nil {
 			return err
 		}
 	}
@@ -150,11 +150,25 @@ func (a *Admin) DeleteTopic(ctx context.Context, topic string) error {
 	return errors.Join(failures...)
 }
 
+func (a *Admin) deleteOnBroker(ctx context.Context, addr, topic string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute+a.cluster.Dialer.Timeout)
+	defer cancel()
+	conn, err := a.nameServers.Pool.Get(ctx, addr)
+	if err != nil {
+		return err
+	}
+	// A 4.9 broker can crash if a topic is deleted while its messages are being indexed.
+	if err := conn.AwaitIndex(ctx); err != nil {
+		return err
+	}
+	return conn.DoAll(ctx, remoting.DeleteTopicCommand(topic))
+}
+
 // do sends the commands to a server in turn.
 func (a *Admin) do(ctx context.Context, addr string, commands ...remoting.Command) error {
 	conn, err := a.nameServers.Pool.Get(ctx, addr)
-	for i := 0; err == nil && i < len(commands); i++ {
-		_, err = conn.Do(ctx, commands[i])
+	if err != nil {
+		return err
 	}
-	return err
+	return conn.DoAll(ctx, commands...)
 }

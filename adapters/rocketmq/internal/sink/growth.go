@@ -15,19 +15,10 @@ import (
 
 // Growth implements [driver.GrowingSink].
 func (s *Sink) Growth(topic string) driver.Growth {
-	if name, _, err := s.resolve(topic); err == nil && s.cfg.Previous.Of(name) != nil {
-		return driver.Declared
+	if name, layout, err := s.resolve(topic); err == nil && s.cfg.Previous.Of(name) != nil {
+		return driver.Growth{Kind: driver.Declared, Brokers: len(layout.Counts)}
 	}
-	return driver.Fixed
-}
-
-// Brokers implements [driver.GrowingSink].
-func (s *Sink) Brokers(topic string) int {
-	_, layout, err := s.resolve(topic)
-	if err != nil {
-		return 0
-	}
-	return len(layout.Counts)
+	return driver.Growth{Kind: driver.Fixed}
 }
 
 // Written implements [driver.GrowingSink].
@@ -64,20 +55,32 @@ func (s *Sink) written(ctx context.Context, topic string) (int64, error) {
 	}
 	var sum atomic.Int64
 	requests, ctx := errgroup.WithContext(ctx)
-	requests.SetLimit(cluster.ParallelRequests)
 	for broker, count := range counts {
-		for id := range count {
-			requests.Go(func() error {
-				conn, err := s.routes.NameServers.Pool.Get(ctx, route[broker].Master)
-				if err != nil {
-					return err
-				}
-				end, err := conn.EndOffset(ctx, remoting.Queue{Topic: name, BrokerName: broker, ID: id})
-				sum.Add(end)
-				return err
-			})
-		}
+		requests.Go(func() error {
+			return s.addEnds(ctx, &sum, route[broker].Master, remoting.Queue{Topic: name, BrokerName: broker}, count)
+		})
 	}
 	err = requests.Wait()
 	return sum.Load(), err
+}
+
+// addEnds adds the end offsets of a broker's first count queues to sum.
+func (s *Sink) addEnds(ctx context.Context, sum *atomic.Int64, addr string, first remoting.Queue, count int) error {
+	conn, err := s.routes.NameServers.Pool.Get(ctx, addr)
+	if err == nil {
+		err = conn.AwaitIndex(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	requests, ctx := errgroup.WithContext(ctx)
+	requests.SetLimit(cluster.ParallelRequests)
+	for id := range count {
+		requests.Go(func() error {
+			end, err := conn.EndOffset(ctx, remoting.Queue{Topic: first.Topic, BrokerName: first.BrokerName, ID: id})
+			sum.Add(end)
+			return err
+		})
+	}
+	return requests.Wait()
 }
