@@ -59,8 +59,8 @@ func (s *stream) Run(ctx context.Context, host driver.Host) error {
 	serve := host.Serve
 	host.Serve = func(l driver.Lease) {
 		reread := l.Reread
-		l.Reread = func(ctx context.Context, from, to int64, spare []orderly.Message) (driver.Fetched, error) {
-			fetched, err := reread(ctx, from, to, spare)
+		l.Reread = func(ctx context.Context, from, to int64) (driver.Fetched, error) {
+			fetched, err := reread(ctx, from, to)
 			s.reread.Add(int64(len(fetched.Messages)))
 			return fetched, err
 		}
@@ -245,7 +245,7 @@ func TestStuckMessagesDoNotPinTheSourcesBuffers(t *testing.T) {
 		src := newFakeSource(1)
 		src.tune = func(l *driver.Lease) {
 			var offset int64
-			l.Fetch = func(ctx context.Context, _ []orderly.Message) (driver.Fetched, error) {
+			l.Fetch = func(ctx context.Context) (driver.Fetched, error) {
 				if offset == 2*stretches {
 					<-ctx.Done()
 				}
@@ -338,7 +338,7 @@ func TestKeyOfAHandlerThatOutlivedItsLeaseIsSetAside(t *testing.T) {
 		src, handled := newFakeSource(1), new(trace)
 		src.keepsDone = true
 		src.tune = func(l *driver.Lease) {
-			l.Reread = func(ctx context.Context, _, _ int64, _ []orderly.Message) (driver.Fetched, error) {
+			l.Reread = func(ctx context.Context, _, _ int64) (driver.Fetched, error) {
 				<-ctx.Done()
 				return driver.Fetched{}, ctx.Err()
 			}

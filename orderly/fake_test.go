@@ -113,7 +113,7 @@ func (s *fakeSource) lease(queue int) driver.Lease {
 	lease := driver.Lease{Queue: orderly.Queue{Topic: "t", ID: queue}, Saved: s.saved[queue], Revoked: s.revoked, Lost: s.lost}
 	lease.Save = func(_ context.Context, p driver.Progress) error { return s.save(queue, p) }
 	position := int(lease.Saved.Next)
-	lease.Fetch = func(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
+	lease.Fetch = func(ctx context.Context) (driver.Fetched, error) {
 		for {
 			s.mu.Lock()
 			rest, grown := s.queues[queue][position:], s.grown
@@ -122,7 +122,7 @@ func (s *fakeSource) lease(queue int) driver.Lease {
 			s.fetched += len(rest)
 			s.mu.Unlock()
 			if len(rest) > 0 {
-				return driver.Fetched{Messages: append(spare, rest...)}, nil
+				return driver.Fetched{Messages: append(driver.Spare(), rest...)}, nil
 			}
 			select {
 			case <-grown:

@@ -30,7 +30,7 @@ type growthGate struct {
 	lease   driver.Lease
 	topic   *topicViews
 	logger  *slog.Logger
-	saveNow func()
+	askSave func(early bool)
 
 	// These belong to fetch. withheld is what the source has given and the scheduler has not got.
 	withheld driver.Fetched
@@ -51,12 +51,12 @@ type growthGate struct {
 }
 
 // gate returns the lease as the scheduler is to see it.
-func (v *groupViews) gate(lease driver.Lease, logger *slog.Logger, saveNow func()) (driver.Lease, *growthGate) {
+func (v *groupViews) gate(lease driver.Lease, logger *slog.Logger, askSave func(early bool)) (driver.Lease, *growthGate) {
 	saved := growth.ParseRouting(lease.Saved.Routing)
 	lease.Saved.Routing = nil
 	g := &growthGate{
 		lease: lease, topic: v.topic(lease.Queue.Topic), logger: logger, read: saved.Read,
-		saveNow: saveNow, oldest: lease.Saved.Oldest(), saved: saved, tracker: growth.NewTracker(lease.Queue, saved),
+		askSave: askSave, oldest: lease.Saved.Oldest(), saved: saved, tracker: growth.NewTracker(lease.Queue, saved),
 	}
 	if lease.Peers == nil {
 		return lease, g
@@ -79,7 +79,7 @@ func (v *groupViews) gate(lease driver.Lease, logger *slog.Logger, saveNow func(
 	return lease, g
 }
 
-func (g *growthGate) fetch(ctx context.Context, spare []Message) (driver.Fetched, error) {
+func (g *growthGate) fetch(ctx context.Context) (driver.Fetched, error) {
 	for {
 		if err := g.wait(ctx); err != nil {
 			return driver.Fetched{}, err
@@ -87,7 +87,7 @@ func (g *growthGate) fetch(ctx context.Context, spare []Message) (driver.Fetched
 		fetched, resumed := g.withheld, len(g.withheld.Messages) > 0
 		if !resumed {
 			var err error
-			if fetched, err = g.lease.Fetch(ctx, spare); err != nil {
+			if fetched, err = g.lease.Fetch(ctx); err != nil {
 				return fetched, err
 			}
 			g.begun = g.topic.begun.Load()
@@ -97,12 +97,12 @@ func (g *growthGate) fetch(ctx context.Context, spare []Message) (driver.Fetched
 		if g.withheld = (driver.Fetched{}); free < len(msgs) {
 			g.withheld = driver.Fetched{Messages: msgs[free:], Next: fetched.Next, Unreadable: fetched.Unreadable}
 			if !resumed {
-				g.withheld.Messages = slices.Clone(msgs[free:]) // the scheduler reuses spare
+				g.withheld.Messages = slices.Clone(msgs[free:]) // the slice is recycled
 			}
 			fetched.Messages, fetched.Next = msgs[:free], msgs[free].Origin.Offset
 		}
 		if resumed {
-			fetched.Messages = append(spare, fetched.Messages...)
+			fetched.Messages = append(driver.Spare(), fetched.Messages...)
 		}
 		g.unhanded.Store(int64(len(g.withheld.Messages)))
 		if free > 0 {
@@ -145,12 +145,14 @@ func (g *growthGate) locked(f func()) {
 	f()
 }
 
-// noteRead tells the other queues' owners what this one starts with.
+// noteRead tells the other queues' owners what this one starts with. The next regular save is soon enough: few wait
+// for this, and only once.
 func (g *growthGate) noteRead() {
 	if !g.read {
 		g.read = true
-		g.locked(g.tracker.Read)
-		g.publish()
+		if g.locked(g.tracker.Read); g.lease.Fits != nil {
+			g.askSave(false)
+		}
 	}
 }
 
@@ -187,7 +189,7 @@ func (g *growthGate) wait(ctx context.Context) error {
 			}
 		})
 		if g.publish(); unsaved && age < time.Second {
-			g.saveNow() // the others may be waiting to hear that this queue has come so far
+			g.askSave(true) // the others may be waiting to hear that this queue has come so far
 		}
 		if age >= logAfter && g.topic.logLimit.Allow() {
 			logAfter = age + 30*time.Second
@@ -220,8 +222,8 @@ func (g *growthGate) state() (hold *Hold) {
 	return hold
 }
 
-func (g *growthGate) reread(ctx context.Context, from, to int64, spare []Message) (driver.Fetched, error) {
-	fetched, err := g.lease.Reread(ctx, from, to, spare)
+func (g *growthGate) reread(ctx context.Context, from, to int64) (driver.Fetched, error) {
+	fetched, err := g.lease.Reread(ctx, from, to)
 	limit := max(to, g.next.Load())
 	for i := range fetched.Messages {
 		if fetched.Messages[i].Origin.Offset >= limit {
@@ -260,6 +262,6 @@ func (g *growthGate) publish() {
 	var news bool
 	g.locked(func() { news = g.tracker.Routing(g.oldest).IsNewsAfter(g.saved) })
 	if news && g.lease.Fits != nil {
-		g.saveNow()
+		g.askSave(true)
 	}
 }

@@ -43,7 +43,7 @@ func (c *consumer) serve(terms driver.Lease) {
 		c: c, held: held, handlers: withCall(handlers, fetching.Done(), 1), fetching: fetching,
 		admitted: make(chan struct{}, 1), drained: make(chan struct{}, 1), saveEarly: make(chan struct{}, 1),
 	}
-	l.Lease, l.gate = c.views.gate(terms, c.cfg.Logger, l.saveNow)
+	l.Lease, l.gate = c.views.gate(terms, c.cfg.Logger, l.askSave)
 	if l.ending() {
 		stopFetching()
 	}

@@ -36,8 +36,8 @@ func (l *lease) reread() {
 		from, to, l.rereading = c.sched.NextReread(l.q)
 		return l.rereading
 	}
-	stretch := func(ctx context.Context, spare []Message) (driver.Fetched, error) {
-		fetched, err := l.Reread(ctx, from, to, spare)
+	stretch := func(ctx context.Context) (driver.Fetched, error) {
+		fetched, err := l.Reread(ctx, from, to)
 		if err == nil && fetched.Next <= from {
 			err = errNoHeadway
 		}
@@ -54,11 +54,12 @@ func (l *lease) reread() {
 }
 
 // read replaces the input with the next stretch, and retries until it has one. It reports false if ctx ends first.
-func (l *lease) read(ctx context.Context, in *schedule.Input, stretch func(context.Context, []Message) (driver.Fetched, error)) bool {
-	clear(in.Messages)
+func (l *lease) read(ctx context.Context, in *schedule.Input, stretch func(context.Context) (driver.Fetched, error)) bool {
+	driver.Recycle(in.Messages)
+	in.Messages = nil
 	var pause *retry.Backoff
 	for ctx.Err() == nil {
-		fetched, err := stretch(ctx, in.Messages[:0])
+		fetched, err := stretch(ctx)
 		if ctx.Err() != nil {
 			break
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/evenkeel/evenkeel/orderly/internal/schedule"
 )
 
-// saveNow asks for a save ahead of time, even if the progress is unchanged.
-func (l *lease) saveNow() { l.c.update(func() { l.c.sched.SaveNow(l.q) }) }
+// askSave asks for a save even if the progress is unchanged.
+func (l *lease) askSave(early bool) { l.c.update(func() { l.c.sched.AskSave(l.q, early) }) }
 
 // keepSaving saves for as long as there is new progress, or until the lease has drained. A save that is under way then is
 // left to finish, because an abandoned request could reach the broker after the last one, and move the position back.

@@ -77,8 +77,8 @@ func withBatch(spoil func([]orderly.Message) []orderly.Message) func(func() driv
 
 func afterFetch(lease *driver.Lease, then func(ctx context.Context, queue int, msgs []orderly.Message)) {
 	fetch := lease.Fetch
-	lease.Fetch = func(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
-		fetched, err := fetch(ctx, spare)
+	lease.Fetch = func(ctx context.Context) (driver.Fetched, error) {
+		fetched, err := fetch(ctx)
 		then(ctx, lease.Queue.ID, fetched.Messages)
 		return fetched, err
 	}

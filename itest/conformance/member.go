@@ -103,8 +103,8 @@ func (m *member) Run(ctx context.Context, host driver.Host) error {
 	serve := host.Serve
 	host.Serve = func(lease driver.Lease) {
 		fetch := lease.Fetch
-		lease.Fetch = func(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
-			fetched, err := fetch(ctx, spare)
+		lease.Fetch = func(ctx context.Context) (driver.Fetched, error) {
+			fetched, err := fetch(ctx)
 			if m.stopOnFetch && len(fetched.Messages) > 0 {
 				// The stop races with the dispatch, and odd members let a little of it happen.
 				time.AfterFunc(time.Duration(m.id%2*m.id)*time.Millisecond, m.cancel)

@@ -47,10 +47,10 @@ type Lease struct {
 	// Saved is the progress that was last saved.
 	Saved Progress
 
-	// Fetch blocks until the queue has messages or has moved on, or ctx ends. It starts at Saved.Next, and may build
-	// the result in spare, which is empty. It is called again only once the previous result is in the buffer, which
-	// may be never while the queue is paused. After an error it is called again, with back-off.
-	Fetch func(ctx context.Context, spare []Message) (Fetched, error)
+	// Fetch blocks until the queue has messages or has moved on, or ctx ends. It starts at Saved.Next. It is called
+	// again only once the previous result is in the buffer, which may be never while the queue is paused. After an error
+	// it is called again, with back-off.
+	Fetch func(ctx context.Context) (Fetched, error)
 	// Save stores the progress, and may keep it. Calls never overlap. After an error it is called again, with back-off.
 	Save func(ctx context.Context, progress Progress) error
 	// SaveEvery is the time between saves. Leases with the same value save at the same moments, so that a source can
@@ -76,7 +76,7 @@ type Extras struct {
 	// so to is never past the queue's end. If retention has removed from, it logs an error and starts at the oldest
 	// message. Calls never overlap, go on during a drain, and mostly start at the last call's Next. After an error it is
 	// called again, with back-off. A lease that has Fits needs it too.
-	Reread func(ctx context.Context, from, to int64, spare []Message) (Fetched, error)
+	Reread func(ctx context.Context, from, to int64) (Fetched, error)
 	Window Window
 	Peers  Peers
 	// Unread returns about how many messages wait beyond those that Fetch has returned. It must not block, must be
@@ -109,7 +109,8 @@ type Window interface {
 type Fetched struct {
 	// Messages have Topic and Origin set, and offsets that rise, across calls too; holes are fine. Handlers may keep
 	// their keys, values and headers, so those are never reused. A source may also go back below where it has
-	// been: those messages are not handled, but copies of them are recognised from then on.
+	// been: those messages are not handled, but copies of them are recognised from then on. The slice itself
+	// passes to Consume, which reuses it; see [Spare].
 	Messages []Message
 	// Next, if it is past the last message, says that the offsets up to it hold nothing more to handle.
 	Next int64

@@ -52,14 +52,14 @@ func newLease(c *client, grant *grant) (*lease, driver.Lease) {
 
 func (l *lease) unread() int64 { return l.grant.queue.end() - l.position }
 
-func (l *lease) fetch(ctx context.Context, spare []orderly.Message) (driver.Fetched, error) {
+func (l *lease) fetch(ctx context.Context) (driver.Fetched, error) {
 	for {
 		l.broker.mu.Lock()
 		from, count := l.position, l.deliverable()
 		appended, room := l.grant.queue.appended.next(), l.room.next()
 		l.broker.mu.Unlock()
 		if count > 0 {
-			fetched, err := l.Reread(ctx, from, from+count, spare)
+			fetched, err := l.Reread(ctx, from, from+count)
 			l.broker.mu.Lock()
 			l.position = max(from, fetched.Next)
 			l.broker.mu.Unlock()
@@ -87,7 +87,7 @@ func (l *lease) deliverable() int64 {
 }
 
 // Reread is one of [driver.Extras].
-func (l *lease) Reread(ctx context.Context, from, to int64, spare []orderly.Message) (driver.Fetched, error) {
+func (l *lease) Reread(ctx context.Context, from, to int64) (driver.Fetched, error) {
 	ctx, cancel := context.WithTimeout(ctx, l.cfg.Session)
 	defer cancel()
 	stored, err := request(ctx, l.broker, l.cfg.Network, func() []orderly.Message { return l.grant.queue.messages })
@@ -98,7 +98,7 @@ func (l *lease) Reread(ctx context.Context, from, to int64, spare []orderly.Mess
 	for size := 0; next < min(to, from+fetchMessages) && size < fetchBytes; next++ {
 		size += driver.Size(&stored[next])
 	}
-	return driver.Fetched{Messages: append(spare, stored[from:next]...), Next: next}, nil
+	return driver.Fetched{Messages: append(driver.Spare(), stored[from:next]...), Next: next}, nil
 }
 
 // Fits is one of [driver.Extras].

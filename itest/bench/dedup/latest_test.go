@@ -23,7 +23,8 @@ func (r replay) Run(_ context.Context, host driver.Host) error {
 	var next int64
 	host.Serve(driver.Lease{
 		Queue: orderly.Queue{Topic: "t"},
-		Fetch: func(ctx context.Context, batch []orderly.Message) (driver.Fetched, error) {
+		Fetch: func(ctx context.Context) (driver.Fetched, error) {
+			batch := driver.Spare()
 			if next == r.messages {
 				r.done()
 				<-ctx.Done()

@@ -95,8 +95,8 @@ func (s asTopic) Run(ctx context.Context, host driver.Host) error {
 	host.Serve = func(lease driver.Lease) {
 		id, fetch := slices.Index(s.queues, lease.Queue.Topic), lease.Fetch
 		lease.Queue = driver.Queue{Topic: s.topic, ID: id}
-		lease.Fetch = func(ctx context.Context, spare []driver.Message) (driver.Fetched, error) {
-			fetched, err := fetch(ctx, spare)
+		lease.Fetch = func(ctx context.Context) (driver.Fetched, error) {
+			fetched, err := fetch(ctx)
 			for i := range fetched.Messages {
 				fetched.Messages[i].Topic, fetched.Messages[i].Origin.Queue = s.topic, id
 			}

@@ -78,10 +78,11 @@ func (s *Scheduler) Saved(q *Queue, c Checkpoint, stored bool) {
 	}
 }
 
-// SaveNow asks for a save ahead of time, even if the progress is unchanged.
-func (s *Scheduler) SaveNow(q *Queue) {
-	s.progressed(q)
-	s.signal(q, WantsSaveNow)
+// AskSave asks for a save even if the progress is unchanged, and with early for one ahead of time.
+func (s *Scheduler) AskSave(q *Queue, early bool) {
+	if s.progressed(q); early {
+		s.signal(q, WantsSaveNow)
+	}
 }
 
 func (s *Scheduler) progressed(q *Queue) {

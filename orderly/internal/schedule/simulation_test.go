@@ -129,7 +129,7 @@ func (modelWindow) Failed(int64)           {}
 
 func (m *simulation) open(q *modelQueue) {
 	lease := driver.Lease{Queue: driver.Queue{Topic: "t", ID: q.id}, Saved: q.saved}
-	reread := func(context.Context, int64, int64, []driver.Message) (driver.Fetched, error) {
+	reread := func(context.Context, int64, int64) (driver.Fetched, error) {
 		panic("the scheduler does no I/O")
 	}
 	switch q.kind {

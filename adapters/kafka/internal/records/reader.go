@@ -128,16 +128,19 @@ func (r *Reader) Read(to *driver.Fetched, queue driver.Queue, room *Room) error 
 	h := &r.header
 	var record kmsg.Record
 	for r.More() && room.Left() {
-		slab := bytes.Clone(h.Records[:r.slabEnd(*room)])
-		if len(slab) == 0 {
+		size := recordSize(h.Records)
+		if size == 0 {
 			return r.fail(h.FirstOffset, errDamaged)
 		}
-		for h.Records = h.Records[len(slab):]; len(slab) > 0; h.NumRecords-- {
-			size := recordSize(slab)
+		// The next records are taken to be like this one. Measuring them first would wait for memory at each.
+		alike := max(min(slabSize, room.Bytes)/size, 1)
+		slab := bytes.Clone(h.Records[:min(min(alike, room.Messages)*size, len(h.Records))])
+		for ; size > 0 && r.More() && room.Left(); size = recordSize(slab) {
 			if record.ReadFrom(slab[:size]) != nil || h.FirstOffset+int64(record.OffsetDelta) >= r.end {
 				return r.fail(h.FirstOffset, errDamaged)
 			}
-			if slab = slab[size:]; h.FirstOffset+int64(record.OffsetDelta) >= to.Next {
+			slab, h.Records, h.NumRecords = slab[size:], h.Records[size:], h.NumRecords-1
+			if h.FirstOffset+int64(record.OffsetDelta) >= to.Next {
 				r.add(to, queue, &record)
 				room.take(size)
 			}
@@ -148,19 +151,6 @@ func (r *Reader) Read(to *driver.Fetched, queue driver.Queue, room *Room) error 
 
 // slabSize is how much small messages share of one allocation.
 const slabSize = 2 << 10
-
-// slabEnd returns the length of the next records that go into one allocation, or 0 if the first is not whole.
-func (r *Reader) slabEnd(room Room) (end int) {
-	for left := r.header.NumRecords; left > 0 && room.Left(); left-- {
-		size := recordSize(r.header.Records[end:])
-		if size == 0 || end > 0 && end+size > slabSize {
-			break
-		}
-		end += size
-		room.take(size)
-	}
-	return end
-}
 
 // recordSize returns the size of the first record, or 0 if that is not whole.
 func recordSize(records []byte) int {

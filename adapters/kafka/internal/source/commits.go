@@ -111,8 +111,11 @@ func (c *commits) fetch(ctx context.Context, asked []kmsg.OffsetFetchRequestTopi
 
 // fits leaves room for the leader epochs to grow, and for a load, before the commit is made.
 func (c *commits) fits(commit commitmeta.Commit) bool {
+	if len(commit.Done)+len(commit.SetAside) == 0 {
+		return true
+	}
 	_, whole := commit.Encode(int(c.limit.Load()) - 40)
-	return whole || len(commit.Done)+len(commit.SetAside) == 0
+	return whole
 }
 
 // save outlasts the moments of a rebalance in which the coordinator takes no commit.

@@ -54,12 +54,12 @@ type cursor struct {
 }
 
 // read is driver.Lease's Fetch.
-func (c *cursor) read(ctx context.Context, spare []driver.Message) (driver.Fetched, error) {
+func (c *cursor) read(ctx context.Context) (driver.Fetched, error) {
 	first, room, err := c.await(ctx)
 	if err != nil {
 		return driver.Fetched{}, err
 	}
-	r := stretch{cursor: c, from: first, room: room, Fetched: driver.Fetched{Messages: spare, Next: c.position}}
+	r := stretch{cursor: c, from: first, room: room, Fetched: driver.Fetched{Messages: driver.Spare(), Next: c.position}}
 	if err = r.fill(ctx); err != nil && r.Next > c.position {
 		err = nil // it will come up again, once the messages before it are in
 	} else if err != nil && ctx.Err() == nil {
@@ -135,7 +135,7 @@ func (c *cursor) await(ctx context.Context) (*chunk, records.Room, error) {
 			return nil, records.Room{}, ctx.Err()
 		}
 	}
-	n := max(f.behind, len(f.cursors)/8, 1) // idle cursors count a little, since they may all wake
+	n := max(f.holders, len(f.cursors)/8, 1) // idle cursors count a little, since they may all wake
 	return c.chunks[0], records.Room{Messages: min(max(readMessages/n, leastReadMessages), mostReadMessages), Bytes: max(f.budget/4/n, 1)}, nil
 }
 
@@ -181,7 +181,10 @@ func (c *cursor) advance(first *chunk, position int64) {
 	c.countUnpacked()
 	if position >= first.end {
 		c.closeBatch()
-		c.chunks[0], c.chunks = nil, c.chunks[1:]
+		if c.chunks[0], c.chunks = nil, c.chunks[1:]; len(c.chunks) == 0 {
+			f.holders--
+		}
+		f.pace.add(len(first.buffer))
 		c.packed, f.packed = c.packed-cap(first.buffer), f.packed-cap(first.buffer)
 		first.recycle()
 		c.wakePoller()
@@ -223,12 +226,16 @@ func (c *cursor) closeBatch() {
 func (c *cursor) discard() {
 	c.closeBatch()
 	c.f.packed -= c.packed
+	c.f.holders -= min(len(c.chunks), 1)
 	c.chunks, c.packed, c.next = nil, 0, c.position
 }
 
 func (c *cursor) add(more *chunk) {
 	c.chunks, c.next = append(c.chunks, more), more.end
 	c.packed, c.f.packed = c.packed+cap(more.buffer), c.f.packed+cap(more.buffer)
+	if len(c.chunks) == 1 {
+		c.f.holders++
+	}
 	if !c.reading && len(c.chunks) == 1 {
 		c.lastRead = time.Now() // its reader gets a moment to come for it
 	}

@@ -126,7 +126,7 @@ func TestStalledPartitionsGiveUpTheirMemoryAndLoseNothing(t *testing.T) {
 					defer close(passed)
 				}
 				for next := int64(0); next < messages; {
-					got, err := l.Fetch(r.ctx, nil)
+					got, err := l.Fetch(r.ctx)
 					first := next == 0
 					if next = r.expect(next, got, err); l.Unread() != messages-next {
 						t.Errorf("%d unread at %d", l.Unread(), next)
@@ -148,12 +148,12 @@ func TestSecondCursorReadsFromAnywhereAndLeavesTheFirstAlone(t *testing.T) {
 		random := rand.New(rand.NewPCG(uint64(l.Queue.ID), 0))
 		var second int64
 		for next := int64(0); next < messages; {
-			got, err := l.Fetch(r.ctx, nil)
+			got, err := l.Fetch(r.ctx)
 			next = r.expect(next, got, err)
 			if second >= next || random.IntN(2) == 0 {
 				second = random.Int64N(min(next, messages))
 			}
-			got, err = l.Reread(r.ctx, second, next, nil)
+			got, err = l.Reread(r.ctx, second, next)
 			second = r.expect(second, got, err)
 		}
 	})
@@ -176,7 +176,7 @@ func TestProgressComesBackWholeAndRetentionIsReported(t *testing.T) {
 			t.Errorf("%+v came back as %+v", progress, l.Saved)
 		}
 		r.awaitLog("set aside were deleted")
-		if got, err := l.Reread(r.ctx, 5, 50, nil); err != nil || got.Next < 20 {
+		if got, err := l.Reread(r.ctx, 5, 50); err != nil || got.Next < 20 {
 			t.Errorf("reading again from a deleted offset led to %d, %v", got.Next, err)
 		}
 		r.awaitLog("gap=15")

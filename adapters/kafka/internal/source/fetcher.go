@@ -50,7 +50,8 @@ type fetcher struct {
 	cursors          []*cursor
 	brokers          map[int32]*broker
 	packed, unpacked int
-	behind           int // how many cursors had something to read at the last poll
+	holders          int // how many cursors have chunks
+	pace             pace
 	lastReclaim      time.Time
 	lastOpen         time.Time // of a main cursor
 	// shunFollowers is until when only leaders are read from, after a follower has failed.

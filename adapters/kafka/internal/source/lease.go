@@ -76,12 +76,12 @@ func (l *lease) save(ctx context.Context, p driver.Progress) error {
 
 func (l *lease) fits(p driver.Progress) bool { return l.commits.fits(l.commitOf(p)) }
 
-func (l *lease) reread(ctx context.Context, from, _ int64, spare []driver.Message) (driver.Fetched, error) {
+func (l *lease) reread(ctx context.Context, from, _ int64) (driver.Fetched, error) {
 	if l.second == nil {
 		l.second = l.fetcher.open(l, rereadLane, from, history{})
 	}
 	l.second.seek(from)
-	return l.second.read(ctx, spare)
+	return l.second.read(ctx)
 }
 
 func (l *lease) commitOf(p driver.Progress) commitmeta.Commit {

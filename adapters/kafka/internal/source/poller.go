@@ -43,6 +43,7 @@ type poller struct {
 	to     kmsg.Requestor
 	wanted chan struct{} // a cursor has come, or has room again
 
+	asks    []ask // the last poll's, for its memory
 	round   int64
 	largest int // about the largest recent batch
 	typical int // about what a partition that is behind brings
@@ -82,7 +83,7 @@ func (p *poller) run() {
 		if p.lane == idleLane {
 			// The partitions of a new assignment open one by one, and burden the busy lane until this poll is over.
 			wait = min(max(next.sinceOpen, busyWait/5), idleWait)
-		} else if next.partial {
+		} else if next.partial || next.sinceOpen < busyWait { // more may be about to open
 			wait = partialWait
 		}
 		next.MaxWaitMillis = int32(wait.Milliseconds())
@@ -100,8 +101,10 @@ func (p *poller) prepare() *poll {
 	f := p.f
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	next := &poll{FetchRequest: kmsg.NewFetchRequest(), sinceOpen: time.Since(f.lastOpen)}
+	next := &poll{FetchRequest: kmsg.NewFetchRequest(), asks: p.asks[:0], sinceOpen: time.Since(f.lastOpen)}
+	clear(p.asks)
 	share := p.choose(next)
+	p.asks = next.asks
 	if len(next.asks) > 0 && f.packed >= f.budget {
 		f.reclaim(&f.packed, func(c *cursor) int { return c.packed }, (*cursor).discard)
 	}
@@ -142,13 +145,16 @@ func (p *poller) prepare() *poll {
 // choose lists the cursors that have room, and returns a cursor's share of the budget. It needs the lock.
 func (p *poller) choose(next *poll) (share int) {
 	f, now := p.f, time.Now()
-	f.behind = 0
+	behind := 1
 	for _, c := range f.cursors {
 		if c.next < c.end || c.packed > 0 {
-			f.behind++
+			behind++
 		}
 	}
-	share = min(max(f.budget/2/(f.behind+1), leastShare), mostShare)
+	// A broker spends about as much on a small part of a partition as on a large one. So where handlers are quick, the
+	// partitions take turns at larger shares, each about once a second.
+	turn := min(f.pace.bytesPerSecond(now)/behind, f.budget/32)
+	share = min(max(f.budget/2/behind, turn, leastShare), mostShare)
 	for _, c := range f.cursors {
 		if c.broker != p.broker || c.recovering {
 			continue

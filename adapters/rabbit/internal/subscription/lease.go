@@ -9,7 +9,7 @@ import (
 	"github.com/evenkeel/evenkeel/orderly/driver"
 )
 
-func (s *Subscription) fetch(ctx context.Context, messages []driver.Message) (driver.Fetched, error) {
+func (s *Subscription) fetch(ctx context.Context) (driver.Fetched, error) {
 	for {
 		s.mu.Lock()
 		s.taken = s.window.Take(s.taken[:0], s.budget())
@@ -24,7 +24,7 @@ func (s *Subscription) fetch(ctx context.Context, messages []driver.Message) (dr
 		}
 	}
 	defer clear(s.taken)
-	fetched := driver.Fetched{Messages: messages}
+	fetched := driver.Fetched{Messages: driver.Spare()}
 	for _, a := range s.taken {
 		var err error
 		if a.Spooled {

@@ -32,7 +32,7 @@ func (s *Subscription) awaitResume(ctx context.Context) {
 	fetched := false
 	s.host.Serve(driver.Lease{
 		Queue: s.spec.As, Revoked: paused.Done(), Extras: driver.Extras{Unread: unread.Load},
-		Fetch: func(ctx context.Context, _ []driver.Message) (driver.Fetched, error) {
+		Fetch: func(ctx context.Context) (driver.Fetched, error) {
 			if fetched {
 				resume()
 				<-ctx.Done()

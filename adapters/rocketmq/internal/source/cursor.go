@@ -81,6 +81,7 @@ func (c *cursor) read(ctx context.Context, b *batch) error {
 		c.start = max(c.start, c.next)
 		return nil
 	}
+	b.Messages = driver.Spare()
 	used := 0
 	for _, result := range results {
 		if result.From > c.next {
@@ -194,12 +195,12 @@ func (c *cursor) setKey(msg *driver.Message, unreadable error) (err error) {
 }
 
 // rereader returns [driver.Extras.Reread], which has a cursor of its own.
-func (l *lease) rereader() func(context.Context, int64, int64, []driver.Message) (driver.Fetched, error) {
+func (l *lease) rereader() func(context.Context, int64, int64) (driver.Fetched, error) {
 	c := &cursor{lease: l, messageSize: assumedSize, lookedBack: true}
-	return func(ctx context.Context, from, to int64, spare []driver.Message) (driver.Fetched, error) {
+	return func(ctx context.Context, from, to int64) (driver.Fetched, error) {
 		c.start, c.next = from, from
 		c.end.Store(max(to, from+1)) // so that it never waits for new messages
-		b := batch{Fetched: driver.Fetched{Messages: spare}}
+		var b batch
 		err := c.read(ctx, &b)
 		if err == nil && c.next == from {
 			err = errReplaced

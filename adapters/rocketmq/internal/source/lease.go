@@ -51,8 +51,8 @@ func (c *claim) serve(wanted context.Context, lock *lock, puller *remoting.Pulle
 	m.leases.Add(1)
 	m.host.Serve(driver.Lease{
 		Queue: c.name, Saved: driver.Progress{Next: start}, SaveEvery: saveEvery, Revoked: ctx.Done(), Lost: lock.held.Done(),
-		Fetch: func(ctx context.Context, spare []driver.Message) (driver.Fetched, error) {
-			fetched, err := r.fetch(ctx, spare)
+		Fetch: func(ctx context.Context) (driver.Fetched, error) {
+			fetched, err := r.fetch(ctx)
 			if l.handleReadError(err) {
 				<-ctx.Done() // the lease is ending, and Consume should not log a failed fetch
 				return driver.Fetched{}, ctx.Err()

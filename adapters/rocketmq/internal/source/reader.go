@@ -37,13 +37,13 @@ func newReader(l *lease, offset int64) *reader {
 
 func (r *reader) unread() int64 { return max(r.end.Load()-r.position.Load(), 0) }
 
-func (r *reader) fetch(ctx context.Context, spare []driver.Message) (driver.Fetched, error) {
+func (r *reader) fetch(ctx context.Context) (driver.Fetched, error) {
 	r.fetching.Store(true)
 	defer r.fetching.Store(false)
 	if r.lookBackDue {
 		r.next, r.pulls, r.lookBackDue = r.lookBackFrom, 1, false
 	}
-	began, from, b := time.Now(), r.next, batch{Fetched: driver.Fetched{Messages: spare}}
+	began, from, b := time.Now(), r.next, batch{}
 	r.mustVerify = r.mustVerify || began.Sub(r.lastFetch) > refreshEvery
 	err := r.read(ctx, &b)
 	if err == nil {
