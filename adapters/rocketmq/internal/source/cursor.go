@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ const (
 	maxPulls, maxFetchBytes = 16, 4 << 20
 	// maxPullMessages is above the broker's default cap, for brokers on which that was raised.
 	maxPullMessages = 1024
-	// assumedSize stands for the size of a message until one has been read.
+	// assumedSize stands for the size of a message until one of its topic has been read.
 	assumedSize = 8 << 10
 	// lookBackMessages and lookBackBytes bound how far a reader looks back for the original of a copy.
 	lookBackMessages, lookBackBytes = 2048, 32 << 20
@@ -35,7 +36,7 @@ type cursor struct {
 	// pullSize is how many messages the broker gave to the last pull, and pulls is how many to send at once. That
 	// doubles while each pull gives as many as expected and there is a backlog.
 	pullSize, pulls int
-	messageSize     int // the mean of the last fetch
+	messageSize     int // the mean of the last fetch, or 0
 
 	end atomic.Int64 // of the queue, as last seen
 }
@@ -52,8 +53,13 @@ func (c *cursor) budget() int {
 	return min(maxFetchBytes, c.member.host.BufferBytes/int(max(c.member.leases.Load(), 1)))
 }
 
+// affordable returns about how many messages the budget holds.
+func (c *cursor) affordable() int {
+	return c.budget() / cmp.Or(c.messageSize, int(c.subscription.messageSize.Load()), assumedSize)
+}
+
 func (c *cursor) pull(ctx context.Context) ([]remoting.PullResult, error) {
-	wanted, pulls := min(max(c.budget()/c.messageSize, 1), maxPullMessages), max(c.pulls, 1)
+	wanted, pulls := min(max(c.affordable(), 1), maxPullMessages), max(c.pulls, 1)
 	if c.pulls = 1; c.next >= c.end.Load() {
 		result, err := c.puller.Poll(ctx, c.next, wanted)
 		return []remoting.PullResult{result}, err
@@ -95,11 +101,12 @@ func (c *cursor) read(ctx context.Context, b *batch) error {
 	}
 	if b.records > 0 {
 		c.messageSize = 1 + b.bytes/b.records
+		c.subscription.messageSize.Store(int64(c.messageSize))
 	}
 	c.pullSize = int(c.next - max(from, results[len(results)-1].From))
 	if used == len(results) && c.pullSize > 0 && c.puller.Filter.IsZero() {
 		backlog := (first.End - c.next) / int64(c.pullSize)
-		c.pulls = int(min(int64(min(2*used, maxPulls, c.budget()/c.messageSize/c.pullSize)), backlog))
+		c.pulls = int(min(int64(min(2*used, maxPulls, c.affordable()/c.pullSize)), backlog))
 	}
 	if c.next > from {
 		return nil // hand over what came before a bad frame; the next fetch meets it again
@@ -196,7 +203,7 @@ func (c *cursor) setKey(msg *driver.Message, unreadable error) (err error) {
 
 // rereader returns [driver.Extras.Reread], which has a cursor of its own.
 func (l *lease) rereader() func(context.Context, int64, int64) (driver.Fetched, error) {
-	c := &cursor{lease: l, messageSize: assumedSize, lookedBack: true}
+	c := &cursor{lease: l, lookedBack: true}
 	return func(ctx context.Context, from, to int64) (driver.Fetched, error) {
 		c.start, c.next = from, from
 		c.end.Store(max(to, from+1)) // so that it never waits for new messages

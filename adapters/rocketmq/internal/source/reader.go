@@ -30,7 +30,7 @@ type reader struct {
 }
 
 func newReader(l *lease, offset int64) *reader {
-	r := &reader{cursor: cursor{lease: l, start: offset, next: offset, messageSize: assumedSize}, lastFetch: time.Now(), lastCheckpoint: time.Now()}
+	r := &reader{cursor: cursor{lease: l, start: offset, next: offset}, lastFetch: time.Now(), lastCheckpoint: time.Now()}
 	r.position.Store(offset)
 	return r
 }

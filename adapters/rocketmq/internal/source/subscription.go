@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/cluster"
 	"github.com/evenkeel/evenkeel/adapters/rocketmq/internal/codec"
@@ -88,6 +89,8 @@ type subscription struct {
 	// retries marks the group's retry topic. We never send to it, but stock members may, and they count on every
 	// member to read its share.
 	retries bool
+	// messageSize is the mean of the last fetch from any of the queues.
+	messageSize atomic.Int64
 
 	mu                sync.Mutex
 	unmatched, warnAt int64
