@@ -87,16 +87,16 @@ func (r *Run) end() {
 }
 
 // handle is one call of a handler. It checks each key's order.
-func handle[M any](r *Run, msgs []M, valueOf func(*M) []byte) {
-	if r.Begin(); len(msgs) > 1 {
-		r.joined.Add(int64(len(msgs) - 1))
+func (r *Run) handle(messages int, valueAt func(int) []byte) {
+	if r.Begin(); messages > 1 {
+		r.joined.Add(int64(messages - 1))
 	}
-	first := valueOf(&msgs[0])
+	first := valueAt(0)
 	inTurn := r.handled[Key(first)].Load() >= Seq(first)-1
 	r.do(first)
 	awaited := int64(0)
-	for i := range msgs {
-		value := valueOf(&msgs[i])
+	for i := range messages {
+		value := valueAt(i)
 		switch key, seq := Key(value), Seq(value); {
 		case inTurn && r.handled[key].CompareAndSwap(seq-1, seq):
 			if key >= r.backlog.Ignored {
@@ -115,8 +115,7 @@ func handle[M any](r *Run, msgs []M, valueOf func(*M) []byte) {
 
 // Value handles one value.
 func (r *Run) Value(value []byte) {
-	values := [1][]byte{value}
-	handle(r, values[:], func(value *[]byte) []byte { return *value })
+	r.handle(1, func(int) []byte { return value })
 }
 
 // Handle is for orderly.Consume.
@@ -127,23 +126,23 @@ func (r *Run) Handle(_ context.Context, msg orderly.Message) error {
 
 // HandleBatch is for orderly.ConsumeBatches.
 func (r *Run) HandleBatch(_ context.Context, msgs []orderly.Message) error {
-	handle(r, msgs, func(msg *orderly.Message) []byte { return msg.Value })
+	r.handle(len(msgs), func(i int) []byte { return msgs[i].Value })
 	return nil
 }
 
 // Records is for franz-go.
 func (r *Run) Records(records []*kgo.Record) {
-	handle(r, records, func(record **kgo.Record) []byte { return (*record).Value })
+	r.handle(len(records), func(i int) []byte { return records[i].Value })
 }
 
 // Messages is for rocketmq-client-go.
 func (r *Run) Messages(msgs []*primitive.MessageExt) {
-	handle(r, msgs, func(msg **primitive.MessageExt) []byte { return (*msg).Body })
+	r.handle(len(msgs), func(i int) []byte { return msgs[i].Body })
 }
 
 // Deliveries is for amqp091-go.
 func (r *Run) Deliveries(deliveries []*amqp.Delivery) {
-	handle(r, deliveries, func(d **amqp.Delivery) []byte { return (*d).Body })
+	r.handle(len(deliveries), func(i int) []byte { return deliveries[i].Body })
 }
 
 // OnFetch dials connections to Kafka that call do as they write a fetch request. A clock that starts there also counts
