@@ -184,7 +184,7 @@ func (c *cursor) advance(first *chunk, position int64) {
 		if c.chunks[0], c.chunks = nil, c.chunks[1:]; len(c.chunks) == 0 {
 			f.holders--
 		}
-		f.pace.add(len(first.buffer))
+		f.pace.add(len(first.buffer), c.lastRead)
 		c.packed, f.packed = c.packed-cap(first.buffer), f.packed-cap(first.buffer)
 		first.recycle()
 		c.wakePoller()

@@ -26,9 +26,7 @@ const (
 	// idlePace, for each partition in it, spaces out the polls of the idle lane, which cost the broker by their length.
 	idlePace = 20 * time.Microsecond
 
-	// Bounds of a partition's share of the budget, and of one answer.
-	leastShare  = 16 << 10
-	mostShare   = 4 << 20
+	// mostInReply bounds one answer.
 	mostInReply = 16 << 20
 
 	// followFor is how long a follower is read before its leader is asked again, and shunned after it has failed.
@@ -147,14 +145,11 @@ func (p *poller) choose(next *poll) (share int) {
 	f, now := p.f, time.Now()
 	behind := 1
 	for _, c := range f.cursors {
-		if c.next < c.end || c.packed > 0 {
+		if c.next < c.end || c.packed > 0 || !c.answered {
 			behind++
 		}
 	}
-	// A broker spends about as much on a small part of a partition as on a large one. So where handlers are quick, the
-	// partitions take turns at larger shares, each about once a second.
-	turn := min(f.pace.bytesPerSecond(now)/behind, f.budget/32)
-	share = min(max(f.budget/2/behind, turn, leastShare), mostShare)
+	share = shareOf(f.budget, behind, int(f.pace.at(now)))
 	for _, c := range f.cursors {
 		if c.broker != p.broker || c.recovering {
 			continue
