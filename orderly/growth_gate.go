@@ -98,8 +98,9 @@ func (g *growthGate) fetch(ctx context.Context) (driver.Fetched, error) {
 			g.withheld = driver.Fetched{Messages: msgs[free:], Next: fetched.Next, Unreadable: fetched.Unreadable}
 			if !resumed {
 				g.withheld.Messages = slices.Clone(msgs[free:]) // the slice is recycled
+				clear(msgs[free:])
 			}
-			fetched.Messages, fetched.Next = msgs[:free], msgs[free].Origin.Offset
+			fetched.Messages, fetched.Next = msgs[:free], g.withheld.Messages[0].Origin.Offset
 		}
 		if resumed {
 			fetched.Messages = append(driver.Spare(), fetched.Messages...)
@@ -227,7 +228,7 @@ func (g *growthGate) reread(ctx context.Context, from, to int64) (driver.Fetched
 	limit := max(to, g.next.Load())
 	for i := range fetched.Messages {
 		if fetched.Messages[i].Origin.Offset >= limit {
-			fetched.Messages = fetched.Messages[:i]
+			fetched.Messages = slices.Delete(fetched.Messages, i, len(fetched.Messages))
 			fetched.Next = limit
 			break
 		}

@@ -14,7 +14,8 @@ import (
 
 const (
 	// A read's result waits outside both the budget and the consumer's buffer, so all cursors' results together get
-	// about readMessages and a quarter of the budget, within bounds for each.
+	// about readMessages and a quarter of the budget, within bounds for each. If thousands wake one by one,
+	// they can get three times that.
 	readMessages      = 16 << 10
 	leastReadMessages = 32
 	mostReadMessages  = 1024
@@ -124,18 +125,19 @@ func (c *cursor) await(ctx context.Context) (*chunk, records.Room, error) {
 	defer f.mu.Unlock()
 	for c.reading = true; len(c.chunks) == 0; {
 		c.wakePoller()
+		f.awaiting++
 		f.mu.Unlock()
 		select {
 		case <-c.arrived:
 		case <-ctx.Done():
 		}
 		f.mu.Lock()
-		if ctx.Err() != nil {
+		if f.awaiting--; ctx.Err() != nil {
 			c.reading = false
 			return nil, records.Room{}, ctx.Err()
 		}
 	}
-	n := max(f.holders, len(f.cursors)/8, 1) // idle cursors count a little, since they may all wake
+	n := max(len(f.cursors)-f.awaiting, len(f.cursors)/8, 1) // those that wait count a little, since they may all wake
 	return c.chunks[0], records.Room{Messages: min(max(readMessages/n, leastReadMessages), mostReadMessages), Bytes: max(f.budget/4/n, 1)}, nil
 }
 
@@ -181,9 +183,7 @@ func (c *cursor) advance(first *chunk, position int64) {
 	c.countUnpacked()
 	if position >= first.end {
 		c.closeBatch()
-		if c.chunks[0], c.chunks = nil, c.chunks[1:]; len(c.chunks) == 0 {
-			f.holders--
-		}
+		c.chunks[0], c.chunks = nil, c.chunks[1:]
 		f.pace.add(len(first.buffer), c.lastRead)
 		c.packed, f.packed = c.packed-cap(first.buffer), f.packed-cap(first.buffer)
 		first.recycle()
@@ -226,16 +226,12 @@ func (c *cursor) closeBatch() {
 func (c *cursor) discard() {
 	c.closeBatch()
 	c.f.packed -= c.packed
-	c.f.holders -= min(len(c.chunks), 1)
 	c.chunks, c.packed, c.next = nil, 0, c.position
 }
 
 func (c *cursor) add(more *chunk) {
 	c.chunks, c.next = append(c.chunks, more), more.end
 	c.packed, c.f.packed = c.packed+cap(more.buffer), c.f.packed+cap(more.buffer)
-	if len(c.chunks) == 1 {
-		c.f.holders++
-	}
 	if !c.reading && len(c.chunks) == 1 {
 		c.lastRead = time.Now() // its reader gets a moment to come for it
 	}

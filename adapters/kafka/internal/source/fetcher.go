@@ -50,7 +50,7 @@ type fetcher struct {
 	cursors          []*cursor
 	brokers          map[int32]*broker
 	packed, unpacked int
-	holders          int // how many cursors have chunks
+	awaiting         int // how many cursors' readers wait for a chunk; the others may each hold a result
 	pace             pace
 	lastReclaim      time.Time
 	lastOpen         time.Time // of a main cursor
