@@ -154,10 +154,10 @@ func TestALongPauseDoesNotUseUpTheDeliveryLimit(t *testing.T) {
 			var err error
 			engine := orderly.ConsumerConfig{Control: &orderly.Control{}}
 			if c.ordered {
-				source, err = rabbit.NewQueueSource(rabbit.QueueSourceConfig{Brokers: urls(), Client: steady, Queues: []string{q.name}, AckTimeout: 2 * time.Second})
+				source, err = rabbit.NewQueueSource(rabbit.QueueSourceConfig{Brokers: urls(), Client: steady, Queues: []string{q.name}, AckTimeout: 10 * time.Second})
 			} else {
 				engine.Order = orderly.Unordered
-				source, err = rabbit.NewWorkQueue(rabbit.WorkQueueConfig{Brokers: urls(), Client: steady, Queue: q.name, AckTimeout: 2 * time.Second})
+				source, err = rabbit.NewWorkQueue(rabbit.WorkQueueConfig{Brokers: urls(), Client: steady, Queue: q.name, AckTimeout: 10 * time.Second})
 			}
 			check(t, err)
 			engine.Control.Pause()
@@ -166,7 +166,7 @@ func TestALongPauseDoesNotUseUpTheDeliveryLimit(t *testing.T) {
 				return orderly.Consume(ctx, source, func(_ context.Context, msg orderly.Message) error { seen.add(msg.Value); return nil }, engine)
 			})
 			paused.awaitLog("subscribed", 1)
-			time.Sleep(6 * time.Second) // long enough to come near the ack timeout four times
+			time.Sleep(25 * time.Second) // long enough to come near the ack timeout four times
 			if n := paused.logged("subscribed"); n > 1 || paused.returned() {
 				t.Fatalf("it subscribed %d times while it was paused", n)
 			}

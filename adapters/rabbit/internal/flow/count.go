@@ -22,12 +22,15 @@ type Count struct {
 	Ready int
 	// Consumers is zero if the user may not ask.
 	Consumers int
+	// Doubtful says that the numbers may be made up.
+	Doubtful bool
 }
 
 // count is the latest Count.
 type count struct {
 	ready    int
-	alone    bool // the queue has no consumers but the window's own
+	onlyOwn  bool // it showed no consumers but the window's own
+	alone    bool // it did, or the one before it
 	at       time.Time
 	trip     time.Duration
 	interval time.Duration
@@ -42,7 +45,8 @@ func (w *Window[T]) Counted(c Count, now time.Time, trip time.Duration) {
 	// From an ack to its replacement is the whole round trip, a quorum queue's replication included. But without a
 	// backlog throughout, it shows only how seldom messages are published.
 	w.sample.RoundTrip = trip
-	if last := w.count; last.ready > 0 && c.Ready > 0 && last.refills > 0 {
+	last := w.count
+	if last.ready > 0 && c.Ready > 0 && last.refills > 0 {
 		w.sample.RoundTrip = min(last.refilling/time.Duration(last.refills), trip+maxRefill)
 	}
 	own := 0
@@ -51,10 +55,14 @@ func (w *Window[T]) Counted(c Count, now time.Time, trip time.Duration) {
 			own++
 		}
 	}
-	w.count = count{
-		ready: c.Ready, alone: c.Consumers > 0 && c.Consumers <= own,
-		at: now, trip: trip, interval: min(2*w.count.interval, w.cfg.CountEvery),
+	w.count = count{ready: c.Ready, at: now, trip: trip, interval: min(2*last.interval, w.cfg.CountEvery)}
+	if c.Doubtful {
+		w.count.ready, w.count.alone, w.count.onlyOwn = last.ready, last.alone, last.onlyOwn
+		return
 	}
+	// A quorum queue counts a cancelled consumer until it has applied its last ack, so one count too many proves nothing.
+	w.count.onlyOwn = c.Consumers > 0 && c.Consumers <= own
+	w.count.alone = w.count.onlyOwn || last.onlyOwn
 }
 
 // NextCount returns when the queue should be counted.

@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/flow"
+	"github.com/evenkeel/evenkeel/adapters/rabbit/internal/topology"
 	"github.com/evenkeel/evenkeel/internal/wake"
 )
 
@@ -105,10 +106,14 @@ func (s *Subscription) count() (err error) {
 	if err != nil {
 		return err
 	}
+	took := time.Since(began)
+	counted := flow.Count{Ready: state.Messages, Consumers: state.Consumers, Doubtful: topology.Doubtful(state, took)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.counted = flow.Count{Ready: state.Messages, Consumers: state.Consumers}
-	s.window.Counted(s.counted, time.Now(), time.Since(began))
+	if !counted.Doubtful {
+		s.counted = counted
+	}
+	s.window.Counted(counted, time.Now(), took)
 	if s.spec.Alone && state.Consumers > 1 {
 		return ErrCompetitor
 	}

@@ -93,14 +93,13 @@ func requireEmpty(ctx context.Context, conn *transport.Conn, queues []string) er
 
 // Count returns how many ready messages and how many consumers a queue has.
 func Count(ctx context.Context, conn *transport.Conn, name string) (amqp.Queue, error) {
-	// A quorum queue that takes 250 ms to count is reported as empty and unused, so a slow answer is asked for again.
-	const trusted, tries = 250 * time.Millisecond, 8
+	const tries = 8
 	counted := make(chan amqp.Queue, 1)
 	err := conn.Try(ctx, func(ch *amqp.Channel) error {
 		for try := 1; ; try++ {
 			began := time.Now()
 			state, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
-			if err != nil || state.Messages+state.Consumers > 0 || time.Since(began) < trusted || try == tries {
+			if err != nil || !Doubtful(state, time.Since(began)) || try == tries {
 				counted <- state
 				return err
 			}
@@ -110,6 +109,12 @@ func Count(ctx context.Context, conn *transport.Conn, name string) (amqp.Queue, 
 		return amqp.Queue{}, err
 	}
 	return <-counted, nil
+}
+
+// Doubtful reports whether a count that took this long may be made up. A quorum queue that takes 250 ms to count is
+// reported as empty and unused.
+func Doubtful(state amqp.Queue, took time.Duration) bool {
+	return state.Messages+state.Consumers == 0 && took >= 250*time.Millisecond
 }
 
 // IsMissing reports whether err says that a queue does not exist, rather than that its node is down.
