@@ -26,7 +26,7 @@ const (
 	fakeHeartbeat, fakeLeave, fakeMembers = 34, 35, 38
 	fakeLock, fakeUnlock                  = 41, 42
 	fakeSearch, fakeAllOffsets, fakeSync  = 29, 43, 310
-	fakeStatus, fakeEnd                   = 28, 30
+	fakeStatus, fakeEnd, fakeEpochs       = 28, 30, 1007
 	fakeCreateTopic, fakeAllTopics        = 17, 21
 	fakeMembersChanged, fakeSubscriptions = 40, 203
 	fakeRoute, fakeCluster, fakeSendBatch = 105, 106, 320
@@ -277,6 +277,8 @@ func (s *fakeServer) handle(request *remoting.Command) *remoting.Command {
 			return &remoting.Command{Code: remoting.TopicNotExist}
 		}
 		return fakeBody(`{"brokerDatas":[%s],"queueDatas":[{"brokerName":"a","perm":6,"readQueueNums":1,"writeQueueNums":1}]}`, fakeBrokerData)
+	case fakeEpochs:
+		return &remoting.Command{Code: remoting.SystemError} // as a broker with no controller answers
 	case fakeCluster:
 		return fakeBody(`{"brokerAddrTable":{"a":%s}}`, fakeBrokerData)
 	case fakeHeartbeat:

@@ -99,6 +99,37 @@ func TestMasterSwitch(t *testing.T) {
 		})
 	})
 
+	t.Run("a newcomer waits for an old master that is slow to answer, but not for ever", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			s := newFakeServer(t, 1)
+			s.inject(func(request *remoting.Command) (*remoting.Command, bool) {
+				if request.Code == fakeRoute && request.Fields["topic"] == fakeTopic {
+					return routeTo(next, fakeBroker), true
+				}
+				return nil, request.Remark == fakeBroker
+			})
+			r := s.consume(s.sourceConfig(), nil)
+			time.Sleep(2*refreshEvery - time.Second)
+			r.wantHandled(0, 0)
+			time.Sleep(refreshEvery)
+			r.wantHandled(0, 1)
+			r.stop()
+		})
+	})
+
+	t.Run("a newcomer waits while the route has yet to list the old master", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			s := newFakeServer(t, 1)
+			s.answer(fakeEpochs, &remoting.Command{})
+			r := s.consume(s.sourceConfig(), nil)
+			time.Sleep(2*refreshEvery - time.Second)
+			r.wantHandled(0, 0)
+			time.Sleep(2 * time.Second)
+			r.wantHandled(0, 1)
+			r.stop()
+		})
+	})
+
 	t.Run("a member that is alone at the new master gives the others time", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s := newFakeServer(t, 1)

@@ -97,6 +97,24 @@ func TestStartAtFindsTheFirstMessageOfItsTime(t *testing.T) {
 	}
 }
 
+// A broker works on requests side by side, so the earlier offset could be stored last.
+func TestNoSaveIsSentWhileAnAbandonedOneMayStillBeStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFakeServer(t, 10)
+		s.saved = 1
+		s.inject(func(request *remoting.Command) (*remoting.Command, bool) { return nil, request.Code == fakeSave })
+		r := s.consume(s.sourceConfig(), nil)
+		time.Sleep(15 * time.Second)
+		s.wantSeen(fakeSave, 1)
+		s.heal()
+		time.Sleep(15 * time.Second)
+		if got := s.savedOffset(); got != 10 {
+			t.Errorf("saved %d, want 10", got)
+		}
+		r.stop()
+	})
+}
+
 func TestOffsetOutsideTheQueue(t *testing.T) {
 	const none, deleted = -1, "deleted messages before they were handled"
 	for saved, logged := range map[int]string{none: "", 0: deleted, 1: deleted, 99: "past the end"} {

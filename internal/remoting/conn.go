@@ -60,6 +60,8 @@ type Conn struct {
 	lastOpaque uint32
 	waiting    map[uint32]*call
 	idleSides  []*Conn
+	// abandonedSaves has a channel that is closed once such a save has been answered, or no longer can be.
+	abandonedSaves map[groupQueue]<-chan struct{}
 }
 
 // Dial connects to a name server or broker. The caller closes the result, even after it has failed.
@@ -92,7 +94,7 @@ func (d *Dialer) dial(ctx context.Context, addr string, parent *Conn) (*Conn, er
 	c := &Conn{
 		dialer: d, addr: addr, parent: parent, raw: raw,
 		out: make(chan Command, 64), changes: make(chan struct{}, 1), waiting: map[uint32]*call{},
-		firstSave: make(chan struct{}, 1),
+		firstSave: make(chan struct{}, 1), abandonedSaves: map[groupQueue]<-chan struct{}{},
 	}
 	c.alive, c.fail = context.WithCancelCause(context.Background())
 	c.loops.Go(func() { c.abort(c.read(stream)) })

@@ -182,3 +182,10 @@ func (c *Conn) doLocking(ctx context.Context, code int, r LockRequest) (*Command
 		Local  bool    `json:"onlyThisBroker,omitempty"`
 	}{r.Member.Group, r.Member.ID, []Queue{r.Queue}, r.Local})
 }
+
+// HasController reports whether the broker says that a controller elects its master.
+func (c *Conn) HasController(ctx context.Context) bool {
+	const codeEpochs = 1007 // which any other broker refuses
+	_, err := c.Do(ctx, Command{Code: codeEpochs})
+	return err == nil
+}

@@ -3,6 +3,7 @@ package remoting
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 )
@@ -95,9 +96,40 @@ func (c *Conn) SaveOffset(ctx context.Context, group string, q Queue, offset int
 	}
 	fields := queueFields(group, q)
 	fields["commitOffset"] = strconv.FormatInt(offset, 10)
-	_, err := c.Do(ctx, Command{Code: codeUpdateOffset, Fields: fields})
+	err := c.saveInTurn(ctx, groupQueue{group, q}, Command{Code: codeUpdateOffset, Fields: fields})
 	if err == nil {
 		c.offsetTables.LoadOrStore(table, true)
+	}
+	return err
+}
+
+type groupQueue struct {
+	group string
+	queue Queue
+}
+
+// saveInTurn first waits a while for the reply to a save that was given up. A broker works on requests side by side,
+// and could store that one last.
+func (c *Conn) saveInTurn(ctx context.Context, of groupQueue, request Command) error {
+	c.mu.Lock()
+	abandoned := c.abandonedSaves[of]
+	c.mu.Unlock()
+	if abandoned != nil {
+		select {
+		case <-abandoned:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	unanswered, answered := context.WithTimeout(c.alive, 2*c.dialer.Timeout)
+	reply, err := c.start(ctx, request, 0, func(*Command) { answered() }).result(ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if reply == nil && !errors.Is(err, ErrNotSent) {
+		c.abandonedSaves[of] = unanswered.Done()
+	} else {
+		delete(c.abandonedSaves, of)
+		answered()
 	}
 	return err
 }

@@ -120,8 +120,7 @@ func (c *claim) hold(ctx context.Context, b broker) (served bool, err error) {
 	defer l.release()
 	renewing.Go(func() { c.renew(l, b.conn) })
 
-	err = c.awaitLock(ctx, func() (bool, error) { return !c.lockedAtReplica(ctx), l.check() })
-	if err != nil {
+	if err := c.awaitReplicas(ctx, l); err != nil {
 		return false, err
 	}
 	return c.serve(ctx, l, puller)

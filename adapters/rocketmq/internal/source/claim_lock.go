@@ -50,25 +50,36 @@ func (c *claim) awaitLock(ctx context.Context, try func() (free bool, _ error)) 
 	}
 }
 
-// lockedAtReplica reports whether another member holds the lock at one of the broker's replicas. A master that has been
-// replaced keeps its locks, and its members unlock there once they have stopped. A replica that cannot be reached
-// counts as free.
-func (c *claim) lockedAtReplica(ctx context.Context) bool {
-	m := c.member
-	request := remoting.LockRequest{Member: m.identity, Queue: c.queue, Local: true}
-	return slices.ContainsFunc(m.view.Load().brokers[c.queue.BrokerName].replicas, func(addr string) bool {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replicaTimeout)
-		defer cancel()
-		conn, err := m.routes.NameServers.Pool.Get(ctx, addr)
-		if err != nil {
-			return false
-		}
-		locked, err := conn.Lock(ctx, request)
-		if locked {
-			_ = conn.Unlock(ctx, request) // or else it expires
-		}
-		return err == nil && !locked
+// awaitReplicas waits while another member holds the lock at one of the broker's replicas. A master that has been
+// replaced keeps its locks, and its members unlock there once they have stopped. A replica that takes no connection
+// counts as free, and a silent one once its members have had time to notice a switch.
+func (c *claim) awaitReplicas(ctx context.Context, own *lock) error {
+	doubtUntil := time.Now().Add(rejoinWithin)
+	return c.awaitLock(ctx, func() (bool, error) {
+		held := slices.ContainsFunc(c.member.view.Load().brokers[c.queue.BrokerName].replicas, func(addr string) bool {
+			held, silent := c.askReplica(ctx, addr)
+			if held {
+				doubtUntil = time.Now().Add(rejoinWithin)
+			}
+			return held || silent && time.Now().Before(doubtUntil)
+		})
+		return !held, own.check()
 	})
+}
+
+func (c *claim) askReplica(ctx context.Context, addr string) (held, silent bool) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replicaTimeout)
+	defer cancel()
+	conn, err := c.member.routes.NameServers.Pool.Get(ctx, addr)
+	if err != nil {
+		return false, false
+	}
+	request := remoting.LockRequest{Member: c.member.identity, Queue: c.queue, Local: true}
+	locked, err := conn.Lock(ctx, request)
+	if locked {
+		_ = conn.Unlock(ctx, request) // or else it expires
+	}
+	return err == nil && !locked, errors.Is(err, context.DeadlineExceeded)
 }
 
 // lock waits a little for its reply even when ctx ends. Brokers work on requests in parallel, so an unlock that was

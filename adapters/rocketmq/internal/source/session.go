@@ -32,6 +32,8 @@ type sessionState struct {
 	conn    *remoting.Conn
 	members []string
 	err     error
+	// elected says that a controller chooses the master.
+	elected bool
 }
 
 // startSession is in the group until inGroup ends, and keeps the connection that it has then until connected ends.
@@ -103,6 +105,7 @@ func (s *session) keepJoined(ctx context.Context, conn *remoting.Conn) error {
 	if err := s.checkFilters(ctx, conn); err != nil {
 		return err
 	}
+	elected := conn.HasController(ctx)
 	ticker := time.NewTicker(refreshEvery)
 	defer ticker.Stop()
 	for first, heartbeat := true, true; ; first = false {
@@ -110,12 +113,12 @@ func (s *session) keepJoined(ctx context.Context, conn *remoting.Conn) error {
 		switch {
 		case err == nil:
 			m.login.Worked()
-			s.publish(sessionState{conn: conn, members: members})
+			s.publish(sessionState{conn: conn, members: members, elected: elected})
 		case first || ctx.Err() != nil || !alive(conn):
 			return err
 		default: // a busy broker is no reason to lose its queues
 			m.report("listing the members on the broker at "+s.addr, err)
-			s.publish(sessionState{conn: conn, err: err}) // so that another broker's list decides
+			s.publish(sessionState{conn: conn, err: err, elected: elected}) // so that another broker's list decides
 		}
 		select {
 		case <-ticker.C:

@@ -154,7 +154,8 @@ func (m *member) updateView(connected, inGroup context.Context) {
 			b.conn, b.members = state.conn, state.members
 		}
 		if b.conn != nil && b.conn != b.lastConn {
-			if b.lastConn != nil {
+			// Just after a switch the route lacks the old master, so a new member cannot ask it about its locks.
+			if b.lastConn != nil || states[addr].elected && len(b.replicas) == 0 {
 				b.rejoinDeadline = time.Now().Add(rejoinWithin)
 			}
 			b.lastConn = b.conn
