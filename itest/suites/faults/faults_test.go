@@ -46,13 +46,15 @@ func TestFaults(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) faults.Config{
 		"Kafka": startKafka, "RocketMQ": startRocketMQ, "RabbitMQ": startRabbitMQ,
 	} {
-		running.Go(func() { t.Run(name, func(t *testing.T) { run(t, start(t), size{faults: 100, messages: 1_000_000}) }) })
+		running.Go(func() { t.Run(name, func(t *testing.T) { run(t, start(t), fullSize) }) })
 	}
 	running.Wait()
 }
 
 // size is the least that a run must reach.
 type size struct{ faults, messages int }
+
+var fullSize = size{faults: 100, messages: 1_000_000}
 
 func run(t *testing.T, cfg faults.Config, ifLong size) {
 	if *long {

@@ -50,9 +50,10 @@ func TestRabbitMQCluster(t *testing.T) {
 	}
 	// The other nodes take a minute to give up on a frozen one, and TestFaults has the faults of clients.
 	if cfg.OnlyBrokerFaults = !*long; *long {
+		cfg.KeyBacklog = shortBacklog
 		cfg.BrokerFaults = append(cfg.BrokerFaults, outage("freeze a leader", (*itest.Node).Pause, (*itest.Node).Unpause))
 	}
-	run(t, cfg, size{faults: 24})
+	run(t, cfg, fullSize)
 }
 
 // leaderOnceWhole waits until every shard has a replica running on each node, and returns the first shard's leader.

@@ -25,7 +25,13 @@ func TestRocketMQFailover(t *testing.T) {
 	}
 	for name, setup := range setups {
 		// Each fault waits for a broker to start, which takes most of a minute on a busy machine.
-		t.Run(name, func(t *testing.T) { run(t, startReplicatedRocketMQ(t, setup), size{faults: 6}) })
+		t.Run(name, func(t *testing.T) {
+			cfg, ifLong := startReplicatedRocketMQ(t, setup), size{faults: 6}
+			if setup.Replication == itest.RocketMQController {
+				cfg.OnlyBrokerFaults, cfg.KeyBacklog, ifLong = false, longBacklog, fullSize
+			}
+			run(t, cfg, ifLong)
+		})
 	}
 }
 
