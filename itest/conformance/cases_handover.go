@@ -45,10 +45,11 @@ func (t *trial) pastTheSession() time.Duration { return min(t.Session*3/2, 15*ti
 func stopWaitsForSlowHandler(t *trial) {
 	keys := someKeys(1)
 	slow := t.slowCall(3)
-	first := t.join(role{work: slow.work, shortSession: true})
+	patient := role{work: slow.work, shortSession: true, cfg: orderly.ConsumerConfig{DrainTimeout: time.Minute}}
+	first := t.join(patient)
 	t.send(keys, 1)
 	t.awaitAll()
-	second := t.join(role{work: slow.work, shortSession: true})
+	second := t.join(patient)
 	t.send(keys, 5)
 	t.await("the slow handler to start", slow.inside.Load)
 

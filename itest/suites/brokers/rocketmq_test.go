@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	_ "embed"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -102,11 +103,14 @@ func TestNoRaceRocketMQOverTLS(t *testing.T) {
 	})
 	must(t, program.Stop(ctx))
 
-	// mqadmin reports a failure only in its output.
-	out, err = r.Java(ctx, "org.apache.rocketmq.tools.command.MQAdminStartup", "deleteTopic", "-c", "DefaultCluster", "-t", "java")
-	if err != nil || !strings.Contains(out, "from NameServer success") {
-		t.Fatalf("deleting a topic gave %q, %v", out, err)
-	}
+	// mqadmin reports a failure only in its output, and gives each request only a few seconds.
+	eventually(ctx, t, func() error {
+		out, err := r.Java(ctx, "org.apache.rocketmq.tools.command.MQAdminStartup", "deleteTopic", "-c", "DefaultCluster", "-t", "java")
+		if err != nil || !strings.Contains(out, "from NameServer success") {
+			return errors.Join(fmt.Errorf("deleting a topic printed %q", out), err)
+		}
+		return nil
+	})
 }
 
 func rocketSender(ctx context.Context, t *testing.T, r *itest.RocketMQ, credentials primitive.Credentials) func(topic, body string) (*primitive.SendResult, error) {

@@ -44,7 +44,7 @@ func TestRecreatedTopicIsReadFromItsOldestMessage(tt *testing.T) {
 		t := newTrial(tt, itest.KafkaTopic{})
 		t.send(old...)
 		cfg, network := t.sourceConfig(), t.network()
-		cfg.Dial = network.Dial
+		cfg.Dial, cfg.SessionTimeout = network.Dial, trialTimeout
 		t.start(cfg, t.keep)
 		t.expect(old...)
 		heal := network.Blackhole()

@@ -7,6 +7,7 @@ public class Sender {
     public static void main(String[] args) throws Exception {
         DefaultMQProducer producer = new DefaultMQProducer("sender");
         producer.setSendMsgTimeout(60_000);
+        producer.setMqClientApiTimeout(60_000);
         producer.start();
         for (int i = 0; i < Integer.parseInt(args[1]); i++) {
             String key = "order-" + i;

@@ -13,6 +13,7 @@ public class Peer {
     public static void main(String[] args) throws Exception {
         DefaultMQProducer producer = new DefaultMQProducer("java-producer");
         producer.setSendMsgTimeout(60_000);
+        producer.setMqClientApiTimeout(60_000);
         producer.start();
         CompressionType[] codecs = {CompressionType.ZLIB, CompressionType.LZ4, CompressionType.ZSTD};
         for (int step = 1; step <= 8; step++) {
@@ -37,6 +38,7 @@ public class Peer {
         MessageAccessor.putProperty(again, "RETRY_TOPIC", args[0]);
         DefaultMQPullConsumer consumer = new DefaultMQPullConsumer("late-" + args[0]);
         consumer.setConsumerPullTimeoutMillis(60_000);
+        consumer.setMqClientApiTimeout(60_000);
         consumer.start();
         MessageQueue queue = new MessageQueue(args[1], "broker-a", 0);
         MessageExt read = consumer.pullBlockIfNotFound(queue, "*", 0, 1).getMsgFoundList().get(0);
