@@ -45,7 +45,7 @@ func (t *trial) pastTheSession() time.Duration { return min(t.Session*3/2, 15*ti
 func stopWaitsForSlowHandler(t *trial) {
 	keys := someKeys(1)
 	slow := t.slowCall(3)
-	patient := role{work: slow.work, shortSession: true, cfg: orderly.ConsumerConfig{DrainTimeout: time.Minute}}
+	patient := role{work: slow.work, shortSession: true, cfg: orderly.ConsumerConfig{DrainTimeout: 45 * time.Second}}
 	first := t.join(patient)
 	t.send(keys, 1)
 	t.awaitAll()
