@@ -14,6 +14,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/evenkeel/evenkeel/internal/retry"
 	"github.com/evenkeel/evenkeel/itest"
 	"github.com/evenkeel/evenkeel/itest/internal/faults"
 )
@@ -51,7 +52,12 @@ func TestRabbitMQCluster(t *testing.T) {
 	// The other nodes take a minute to give up on a frozen one, and TestFaults has the faults of clients.
 	if cfg.OnlyBrokerFaults = !*long; *long {
 		cfg.KeyBacklog = shortBacklog
-		cfg.BrokerFaults = append(cfg.BrokerFaults, outage("freeze a leader", (*itest.Node).Pause, (*itest.Node).Unpause))
+		cfg.BrokerFaults = append(cfg.BrokerFaults, outage("freeze a leader", (*itest.Node).Pause, func(node *itest.Node, ctx context.Context) error {
+			// A channel that the freeze has blocked stores its message 65 s after it was published, though its connection
+			// is long gone. That copy belongs to this fault.
+			defer retry.Sleep(ctx, 70*time.Second)
+			return node.Unpause(ctx)
+		}))
 	}
 	run(t, cfg, fullSize)
 }
