@@ -137,6 +137,10 @@ func TestLostTailIsNotSkippedOnceRefilled(t *testing.T) {
 func TestPlannedSwitchKeepsEachKeyWithOneMember(t *testing.T) {
 	t.Parallel()
 	c := own(t, controlled())
+	await(t, "the broker to tell of its controller", func() bool { return c.dial(c.BrokerAddrs()[0]).HasController(patient(t)) })
+	if alone := plain.get(t); alone.dial(alone.BrokerAddrs()[0]).HasController(patient(t)) {
+		t.Error("a broker with no controller claims one")
+	}
 	tp := c.newTopic(4)
 	// Handlers are slow until the end, so that the backlog keeps every member busy however long the switch takes.
 	const backlog = 200
