@@ -3,26 +3,14 @@
 package rocketmq_test
 
 import (
-	"context"
-	"net"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/evenkeel/evenkeel/adapters/rocketmq"
+	"github.com/evenkeel/evenkeel/itest/proxy"
 	"github.com/evenkeel/evenkeel/orderly"
 )
-
-type countingConn struct {
-	net.Conn
-	read *atomic.Int64
-}
-
-func (c countingConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	c.read.Add(int64(n))
-	return n, err
-}
 
 // BenchmarkFilter has a consumer keep up with a topic of which it wants one message in 25, so that its pulls are held
 // while others pass. It counts all that the consumer reads against the values that it wants. Target, as x-wanted: 1.1
@@ -33,10 +21,7 @@ func BenchmarkFilter(b *testing.B) {
 	var read, wanted atomic.Int64
 	source, err := rocketmq.NewSource(rocketmq.SourceConfig{
 		NameServers: broker.NameServers(), Group: topic, Topics: []string{topic}, Tags: map[string]string{topic: "paid"},
-		Client: rocketmq.ClientConfig{Dial: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-			return countingConn{conn, &read}, err
-		}},
+		Client: rocketmq.ClientConfig{Dial: proxy.CountReads(&read)},
 	})
 	must(b, err)
 	stop := consume(b, source, func(_ int, _, value []byte) { wanted.Add(int64(len(value))) })

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,6 +20,7 @@ import (
 	"github.com/evenkeel/evenkeel/itest"
 	"github.com/evenkeel/evenkeel/itest/conformance"
 	"github.com/evenkeel/evenkeel/itest/internal/harness"
+	"github.com/evenkeel/evenkeel/itest/proxy"
 	"github.com/evenkeel/evenkeel/orderly"
 )
 
@@ -181,28 +181,13 @@ func startPositions(t *testing.T, c cluster) {
 	wantAfterStop(tp.join(orderly.ConsumerConfig{}, nil), append([]string{"b", "b", "c"}, want...)...)
 }
 
-// countingConn adds up what is read.
-type countingConn struct {
-	net.Conn
-	read *atomic.Int64
-}
-
-func (c countingConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	c.read.Add(int64(n))
-	return n, err
-}
-
 func filters(t *testing.T, c cluster) {
 	const messages, every, size = 300, 6, 64 << 10
 	tp := c.newTopic(1)
 	var read atomic.Int64
 	tagged := *tp
 	tagged.source.Tags = map[string]string{tp.name: "paid"}
-	tagged.source.Client.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-		return countingConn{conn, &read}, err
-	}
+	tagged.source.Client.Dial = proxy.CountReads(&read)
 	byTag := tagged.join(orderly.ConsumerConfig{}, nil)
 	tp.source.Group, tp.source.SQL = uniqueName(), map[string]string{tp.name: "region = 'eu' AND n >= 290"}
 	bySQL := tp.join(orderly.ConsumerConfig{}, nil)
