@@ -57,7 +57,7 @@ func (s *Sink) written(ctx context.Context, topic string) (int64, error) {
 	requests, ctx := errgroup.WithContext(ctx)
 	for broker, count := range counts {
 		requests.Go(func() error {
-			return s.addEnds(ctx, &sum, route[broker].Master, remoting.Queue{Topic: name, BrokerName: broker}, count)
+			return s.addEnds(ctx, &sum, name, broker, route[broker].Master, count)
 		})
 	}
 	err = requests.Wait()
@@ -65,7 +65,7 @@ func (s *Sink) written(ctx context.Context, topic string) (int64, error) {
 }
 
 // addEnds adds the end offsets of a broker's first count queues to sum.
-func (s *Sink) addEnds(ctx context.Context, sum *atomic.Int64, addr string, first remoting.Queue, count int) error {
+func (s *Sink) addEnds(ctx context.Context, sum *atomic.Int64, topic, broker, addr string, count int) error {
 	conn, err := s.routes.NameServers.Pool.Get(ctx, addr)
 	if err == nil {
 		err = conn.AwaitIndex(ctx)
@@ -77,7 +77,7 @@ func (s *Sink) addEnds(ctx context.Context, sum *atomic.Int64, addr string, firs
 	requests.SetLimit(cluster.ParallelRequests)
 	for id := range count {
 		requests.Go(func() error {
-			end, err := conn.EndOffset(ctx, remoting.Queue{Topic: first.Topic, BrokerName: first.BrokerName, ID: id})
+			end, err := conn.EndOffset(ctx, remoting.Queue{Topic: topic, BrokerName: broker, ID: id})
 			sum.Add(end)
 			return err
 		})
